@@ -1,0 +1,1 @@
+//! Progressive canary rollouts for Kubernetes.
