@@ -1,1 +1,16 @@
-//! Servers for tests.
+//! Real servers on loopback ports for serin's tests and demo. Nothing here is in the product binary.
+
+mod background;
+mod exporter;
+mod port;
+mod process;
+mod programs;
+mod prometheus;
+mod wait;
+
+pub use exporter::Exporter;
+pub use port::Port;
+pub use process::{Process, Scratch, Signal};
+pub use programs::Program;
+pub use prometheus::{Prometheus, PrometheusProxy, ProxyMode, Sample, ScrapeTarget, Target};
+pub use wait::{PATIENCE, eventually, eventually_within};

@@ -1,0 +1,95 @@
+//! Finding the servers' programs.
+
+mod install;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+const BIN_VARIABLE: &str = "SERIN_TESTBED_BIN";
+
+/// A program, and the conda-forge package that provides it when the machine does not.
+#[derive(Clone, Copy, Debug)]
+pub struct Program {
+    name: &'static str,
+    package: &'static str,
+    version: &'static str,
+    /// Arguments with which it exits successfully and needs no server.
+    probe: &'static str,
+}
+
+#[rustfmt::skip]
+impl Program {
+    pub const ETCD: Self = Self::new("etcd", "etcd", "3.4.16", "--version");
+    pub const KUBE_APISERVER: Self = Self::new("kube-apiserver", "kubernetes-server", "1.34.3", "--version");
+    pub const KUBECTL: Self = Self::new("kubectl", "kubernetes-client", "1.34.3", "version --client");
+    pub const PROMETHEUS: Self = Self::new("prometheus", "prometheus", "2.34.0", "--version");
+}
+
+impl Program {
+    const fn new(
+        name: &'static str,
+        package: &'static str,
+        version: &'static str,
+        probe: &'static str,
+    ) -> Self {
+        Self {
+            name,
+            package,
+            version,
+            probe,
+        }
+    }
+
+    /// Looks in `$SERIN_TESTBED_BIN`, then on `PATH`, and otherwise installs the pinned version
+    /// into the user's cache.
+    pub async fn locate(self) -> Result<PathBuf> {
+        tokio::task::spawn_blocking(move || self.find_or_install()).await?
+    }
+
+    fn find_or_install(self) -> Result<PathBuf> {
+        if let Some(folder) = variable(BIN_VARIABLE) {
+            ensure!(folder.is_dir(), "{BIN_VARIABLE}={folder:?} is no folder");
+            let chosen = std::path::absolute(folder.join(self.name))?;
+            if chosen.exists() {
+                ensure!(runs(&chosen, self.probe), "{chosen:?} does not run");
+                return Ok(chosen);
+            }
+        }
+        if let Some(found) = on_path(self.name, self.probe) {
+            return Ok(found);
+        }
+        install::cached(self).with_context(|| {
+            format!(
+                "cannot install {} {}; put it on PATH, or in a folder named by {BIN_VARIABLE}",
+                self.name, self.version
+            )
+        })
+    }
+}
+
+/// The path in an environment variable, unless that is unset or empty.
+pub(crate) fn variable(name: &str) -> Option<PathBuf> {
+    let value = env::var_os(name)?;
+    (!value.is_empty()).then(|| value.into())
+}
+
+/// Skips what is there but does not run, such as a version manager's shim with nothing behind it.
+fn on_path(name: &str, probe: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file() && runs(path, probe))
+}
+
+fn runs(path: &Path, probe: &str) -> bool {
+    Command::new(path)
+        .args(probe.split(' '))
+        // A kubectl wrapper may ask the current cluster for its version: give it none.
+        .env("KUBECONFIG", "/dev/null")
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .stdin(Stdio::null())
+        .output()
+        .is_ok_and(|output| output.status.success())
+}
