@@ -5,9 +5,11 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use axum::Router;
+use axum::serve::Listener;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
@@ -17,6 +19,28 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("the testbed's runtime starts")
 });
 
+pub(crate) fn spawn<F>(future: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    RUNTIME.spawn(future)
+}
+
+/// A background task that ends when this is dropped.
+pub(crate) struct Task(JoinHandle<()>);
+
+impl Task {
+    pub(crate) fn start(future: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(spawn(future))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
 /// An HTTP server on a loopback port, which stops when dropped.
 pub(crate) struct Server {
     pub(crate) addr: SocketAddr,
@@ -25,7 +49,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(router: Router) -> Result<Self> {
-        let listener = listen()?;
+        Self::on(listen()?, router)
+    }
+
+    pub(crate) fn on(listener: impl Listener<Addr = SocketAddr>, router: Router) -> Result<Self> {
         let addr = listener.local_addr()?;
         let (_stop, stopped) = oneshot::channel();
         let serving = axum::serve(listener, router).with_graceful_shutdown(async {
@@ -50,21 +77,31 @@ pub(crate) fn install_crypto() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
+pub(crate) fn http_builder() -> reqwest::ClientBuilder {
+    install_crypto();
+    reqwest::Client::builder()
+        .no_proxy()
+        .no_gzip()
+        .tls_certs_only([])
+        .timeout(crate::PATIENCE)
+}
+
 /// A plain HTTP client for any runtime: it pools no connections, since each dies with the runtime
 /// that opened it.
 pub(crate) fn http() -> &'static reqwest::Client {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        install_crypto();
-        reqwest::Client::builder()
-            .no_proxy()
-            .no_gzip()
-            .tls_certs_only([])
-            .pool_max_idle_per_host(0)
-            .timeout(crate::PATIENCE)
+        let builder = http_builder().pool_max_idle_per_host(0);
+        builder
             .build()
             .expect("a client without certificates builds")
     });
     &CLIENT
+}
+
+/// Succeeds if `url` answers with a success.
+pub(crate) async fn answers(url: &str) -> Result<()> {
+    http().get(url).send().await?.error_for_status()?;
+    Ok(())
 }
 
 /// Ignores poisoning, so that one test's panic does not fail the others that share a server.

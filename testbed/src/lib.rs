@@ -1,14 +1,19 @@
-//! Real servers on loopback ports for serin's tests and demo. Nothing here is in the product binary.
+//! Real servers on loopback ports for serin's tests and demo.
+//! Nothing here is in the product binary.
 
 mod background;
+mod cluster;
 mod exporter;
+mod operator;
 mod port;
 mod process;
 mod programs;
 mod prometheus;
 mod wait;
 
+pub use cluster::{Cluster, KubectlOutput, condition};
 pub use exporter::Exporter;
+pub use operator::{Operator, OperatorBuilder};
 pub use port::Port;
 pub use process::{Process, Scratch, Signal};
 pub use programs::Program;

@@ -2,11 +2,16 @@
 
 mod install;
 
-use std::env;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use crate::Port;
+use crate::cluster::use_kubeconfig;
 
 const BIN_VARIABLE: &str = "SERIN_TESTBED_BIN";
 
@@ -84,12 +89,23 @@ fn on_path(name: &str, probe: &str) -> Option<PathBuf> {
 }
 
 fn runs(path: &Path, probe: &str) -> bool {
-    Command::new(path)
-        .args(probe.split(' '))
-        // A kubectl wrapper may ask the current cluster for its version: give it none.
-        .env("KUBECONFIG", "/dev/null")
-        .env_remove("KUBERNETES_SERVICE_HOST")
-        .stdin(Stdio::null())
-        .output()
-        .is_ok_and(|output| output.status.success())
+    run_probe(path, probe).is_ok_and(|status| status.success())
+}
+
+/// A kubectl wrapper may ask the current cluster for its version, and without one it tries a
+/// default address. So it is given a reserved port, on which nothing listens.
+fn run_probe(path: &Path, probe: &str) -> Result<ExitStatus> {
+    let (nowhere, kubeconfig) = (Port::reserve()?, NamedTempFile::new()?);
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "none",
+        "contexts": [{"name": "none", "context": {"cluster": "none"}}],
+        "clusters": [{"name": "none", "cluster": {"server": format!("http://{nowhere}")}}],
+    });
+    fs::write(&kubeconfig, config.to_string())?;
+    let mut command = Command::new(path);
+    use_kubeconfig(&mut command, kubeconfig.path());
+    command.args(probe.split(' ')).stdin(Stdio::null());
+    Ok(command.output()?.status)
 }

@@ -17,7 +17,7 @@ pub use proxy::{PrometheusProxy, ProxyMode};
 use relay::Relay;
 pub use relay::{ScrapeTarget, Target};
 
-use crate::background::{http, lock};
+use crate::background::{answers, http, lock};
 use crate::{Port, Process, Program, Scratch};
 
 /// A real Prometheus on a loopback port, usable from any runtime. It stops when dropped.
@@ -83,12 +83,8 @@ impl Prometheus {
                 .arg(format!("--web.listen-address={}", self.port)),
             self.scratch.path().join("prometheus.log"),
         )?;
-        let ready = || async {
-            let reply = http().get(self.url() + "/-/ready").send().await?;
-            reply.error_for_status()?;
-            Ok(())
-        };
-        process.wait_until_ready(ready).await?;
+        let ready = self.url() + "/-/ready";
+        process.wait_until_ready(|| answers(&ready)).await?;
         *lock(&self.process) = Some(process);
         Ok(())
     }
