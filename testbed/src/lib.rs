@@ -1,21 +1,25 @@
-//! Real servers on loopback ports for serin's tests and demo.
+//! Real servers on loopback ports, and a stand-in for Knative, for serin's tests and demo.
 //! Nothing here is in the product binary.
 
 mod background;
 mod cluster;
 mod exporter;
+mod knative;
 mod operator;
 mod port;
 mod process;
 mod programs;
 mod prometheus;
+mod testbed;
 mod wait;
 
 pub use cluster::{Cluster, KubectlOutput, condition};
 pub use exporter::Exporter;
+pub use knative::{Behaviour, Knative, KnativeService, Load, Revision, Split, Startup, Tally};
 pub use operator::{Operator, OperatorBuilder};
 pub use port::Port;
 pub use process::{Process, Scratch, Signal};
 pub use programs::Program;
 pub use prometheus::{Prometheus, PrometheusProxy, ProxyMode, Sample, ScrapeTarget, Target};
+pub use testbed::Testbed;
 pub use wait::{PATIENCE, eventually, eventually_within};

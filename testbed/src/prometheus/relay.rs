@@ -25,10 +25,17 @@ use crate::background::{Server, http, lock};
 
 const PREPARED_INTERVALS_MS: [u128; 7] = [250, 500, 1_000, 2_000, 3_000, 5_000, 10_000];
 
+#[derive(Clone)]
+enum Source {
+    Url(String),
+    /// Returns the page, or `None` for a failed scrape.
+    InProcess(Arc<dyn Fn() -> Option<String> + Send + Sync>),
+}
+
 /// What to scrape, and how.
 #[derive(Clone)]
 pub struct Target {
-    url: String,
+    source: Source,
     labels: BTreeMap<String, String>,
     interval: Duration,
 }
@@ -38,13 +45,24 @@ impl Target {
     pub fn new(url: impl Into<String>) -> Self {
         let url = url.into();
         let instance = url.split('/').nth(2).unwrap_or_default().to_owned();
-        Self {
-            url,
+        Self::of(Source::Url(url), "testbed", &instance)
+    }
+
+    pub(crate) fn in_process(
+        job: &str,
+        instance: &str,
+        page: impl Fn() -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Source::InProcess(Arc::new(page)), job, instance)
+    }
+
+    fn of(source: Source, job: &str, instance: &str) -> Self {
+        let target = Self {
+            source,
             labels: BTreeMap::new(),
             interval: Prometheus::DEFAULT_INTERVAL,
-        }
-        .label("job", "testbed")
-        .label("instance", &instance)
+        };
+        target.label("job", job).label("instance", instance)
     }
 
     /// Adds a label to every series, `up` included. The page must not use the same name.
@@ -60,9 +78,9 @@ impl Target {
         self
     }
 
-    async fn fetch(&self) -> Result<String> {
+    async fn fetch(&self, url: &str) -> Result<String> {
         // Give up before Prometheus does, or one slow target would fail its neighbours.
-        let request = http().get(&self.url).timeout(self.interval.mul_f32(0.8));
+        let request = http().get(url).timeout(self.interval.mul_f32(0.8));
         Ok(request.send().await?.error_for_status()?.text().await?)
     }
 
@@ -71,7 +89,10 @@ impl Target {
             .map(|(name, value)| format!("{name}=\"{}\"", escape(value)))
             .collect();
         let labels = labels.join(",");
-        let page = self.fetch().await.ok();
+        let page = match &self.source {
+            Source::Url(url) => self.fetch(url).await.ok(),
+            Source::InProcess(page) => page(),
+        };
         match page.and_then(|page| with_labels(&page, &labels)) {
             Some(samples) => format!("{samples}up{{{labels}}} 1\n"),
             None => format!("up{{{labels}}} 0\n"),
@@ -122,7 +143,7 @@ impl Drop for ScrapeTarget {
     }
 }
 
-pub(crate) struct Relay {
+pub(super) struct Relay {
     targets: Arc<Mutex<Targets>>,
     discovery: PathBuf,
     server: Server,
@@ -144,7 +165,7 @@ impl Relay {
         Ok(relay)
     }
 
-    pub(crate) fn add(&self, target: Target) -> Result<ScrapeTarget> {
+    pub(super) fn add(&self, target: Target) -> Result<ScrapeTarget> {
         let interval_ms = target.interval.as_millis();
         ensure!(interval_ms > 0, "a scrape interval must be 1 ms or more");
         let mut targets = lock(&self.targets);

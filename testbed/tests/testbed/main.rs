@@ -1,3 +1,7 @@
 //! The testbed's own tests.
 
+mod admission;
+mod cleanup;
+mod cluster;
+mod knative;
 mod prometheus;
