@@ -1,0 +1,54 @@
+//! `cargo demo`: the real `serin run` on the testbed, under real requests.
+
+mod binary;
+mod knative;
+mod stage;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use stage::Stage;
+
+/// Watch serin promote a good release and roll back a bad one, on servers that run on loopback.
+#[derive(Parser)]
+#[command(name = "cargo demo", bin_name = "cargo demo")]
+struct Options {
+    #[arg(value_enum, default_value = "knative")]
+    scenario: Scenario,
+    /// Afterwards, leave the servers, serin and the requests running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+    /// Run this serin binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    serin: Option<PathBuf>,
+}
+
+/// Each scenario is one module with a `play` function.
+#[derive(Clone, Copy, ValueEnum)]
+enum Scenario {
+    /// Revisions of a Knative Service
+    Knative,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Options::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("\nThe demo failed: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(options: Options) -> Result<()> {
+    let serin = options.serin.map_or_else(binary::build, Ok)?;
+    let stage = Stage::set(serin, options.keep).await?;
+    match options.scenario {
+        Scenario::Knative => knative::play(&stage).await,
+    }
+}
