@@ -1,0 +1,39 @@
+//! The `CanaryConfig` resource: its spec, its status, and the [`Plan`] that a valid spec becomes.
+
+mod control;
+mod crd;
+mod duration;
+mod evidence;
+mod limits;
+mod metrics;
+mod phase;
+mod plan;
+mod progress;
+mod spec;
+mod status;
+mod template;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use control::{Control, Verb};
+pub use crd::crd;
+pub use duration::{DurationError, DurationText, format_duration, parse_duration};
+pub use evidence::*;
+pub use metrics::{HistogramUnit, MatchOperator, Matcher, MetricsSpec, Preset};
+pub use phase::{Phase, Reason};
+pub use plan::{Check, CheckRule, Criteria, FailureCodes, Hook, Plan, Step};
+pub use progress::{Ending, Gate, HeldScale, Hold, InheritedShare, Progress, Stage, TargetRecord};
+pub use spec::{
+    CanaryConfig, CanaryConfigSpec, CheckSpec, FailureType, HookPoint, HookSpec, LatencySpec,
+    OnInconclusive, StepSpec, TargetRef,
+};
+pub use status::{
+    CanaryConfigStatus, Capacity, Condition, ConditionKind, ConditionStatus, ControlRecord,
+    Replicas, RolloutRecord, StepOutcome, StepRecord,
+};
+pub use template::{QueryTemplate, Variable};
+pub use validate::{InvalidSpec, Problem};
+
+/// A moment, always passed in: nothing that decides reads a clock.
+pub type Time = chrono::DateTime<chrono::Utc>;

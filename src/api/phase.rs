@@ -1,0 +1,91 @@
+//! Where a rollout stands, and why.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+// Comments on variants would turn the CRD's plain enum into a list of alternatives.
+/// Idle, Pending, Progressing, Paused, RollingBack, Succeeded, Failed or Aborted.
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Phase {
+    Idle,
+    Pending,
+    Progressing,
+    Paused,
+    RollingBack,
+    Succeeded,
+    Failed,
+    Aborted,
+}
+
+impl Phase {
+    /// Whether a rollout ends in this phase.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Aborted)
+    }
+}
+
+/// The cause of a phase, and the reason of an Event. Later releases may add more.
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[schemars(with = "String", inline)]
+#[non_exhaustive]
+pub enum Reason {
+    AwaitingRevision,
+    TargetNotFound,
+    TargetConflict,
+    TargetReplaced,
+    InvalidSpec,
+    UnsupportedTarget,
+    PermissionDenied,
+    CanaryNotReady,
+    AwaitingHook,
+    AwaitingCapacity,
+    ShiftingTraffic,
+    CollectingEvidence,
+    NoTraffic,
+    MetricsUnavailable,
+    BaselineUnhealthy,
+    AwaitingApproval,
+    Suspended,
+    TrafficOverridden,
+    StableUnavailable,
+    Promoted,
+    PromotedUnjudged,
+    FailureRateExceeded,
+    CheckFailed,
+    CanaryUnhealthy,
+    HookFailed,
+    MaxIterationsReached,
+    AbortedByUser,
+    Superseded,
+    Undone,
+    ConfigDeleted,
+    /// Events only: a write that gave a revision traffic it had not earned was undone.
+    TrafficRestored,
+    /// Events only: an entry that froze the route was removed so that a rollback could land.
+    EntryRemoved,
+    /// Events only: such an entry was put back.
+    EntryRestored,
+    /// Events only: the requests are not split as the route says.
+    SplitMismatch,
+    /// Events only.
+    ControlAccepted,
+    /// Events only.
+    ControlRefused,
+    /// A reason that a later release wrote.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

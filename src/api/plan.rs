@@ -1,0 +1,115 @@
+//! A spec that has been checked, in the types that decisions use.
+
+use std::time::Duration;
+
+use super::{HookPoint, MetricsSpec, OnInconclusive, QueryTemplate, TargetRef};
+use crate::traffic::{Percent, RevisionName, Tag};
+
+/// A valid [`CanaryConfigSpec`](super::CanaryConfigSpec). Make one with `Plan::try_from(&spec)`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Plan {
+    pub target: TargetRef,
+    pub stable_revision: Option<RevisionName>,
+    pub canary_revision: Option<RevisionName>,
+    pub interval: Duration,
+    pub criteria: Criteria,
+    pub failure_codes: FailureCodes,
+    pub max_iterations: u32,
+    pub on_inconclusive: OnInconclusive,
+    pub metrics: MetricsSpec,
+    pub tag: Option<Tag>,
+    pub hooks: Vec<Hook>,
+    pub warm_up: bool,
+    pub notify: Vec<String>,
+    pub suspend: bool,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Plan {
+    /// The steps, which rise and end at 100.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The step to take from `weight`, or none from 100. Looking steps up by weight is what keeps
+    /// an edit in mid-rollout from jumping ahead or going back.
+    pub fn step_after(&self, weight: Percent) -> Option<Step> {
+        self.steps.iter().copied().find(|step| step.weight > weight)
+    }
+
+    /// The step at `weight`, or a plain one if an edit has removed it.
+    pub fn step_at(&self, weight: Percent) -> Step {
+        let planned = self
+            .steps
+            .iter()
+            .copied()
+            .find(|step| step.weight == weight);
+        planned.unwrap_or(Step {
+            weight,
+            interval: self.interval,
+            approval: false,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    pub weight: Percent,
+    pub interval: Duration,
+    pub approval: bool,
+}
+
+/// What the judge holds a canary to.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Criteria {
+    /// In percent of requests, from 0 to 100.
+    pub failure_threshold: f64,
+    /// In percent, from 50 to just under 100.
+    pub confidence: f64,
+    pub min_requests: u64,
+    pub max_failure_ratio: Option<f64>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Check {
+    pub name: String,
+    pub rule: CheckRule,
+    pub advisory: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum CheckRule {
+    /// At least `percentile` percent of requests take no longer than `max`.
+    Latency { percentile: f64, max: Duration },
+    /// The query returns one number within the bounds, of which there is at least one.
+    Query {
+        template: QueryTemplate,
+        min: Option<f64>,
+        max: Option<f64>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hook {
+    pub name: String,
+    pub when: HookPoint,
+    pub url: String,
+    pub timeout: Duration,
+}
+
+/// The HTTP status codes that count as failures.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct FailureCodes(pub(super) Vec<std::ops::RangeInclusive<u16>>);
+
+impl FailureCodes {
+    pub fn contains(&self, code: u16) -> bool {
+        self.0.iter().any(|range| range.contains(&code))
+    }
+}

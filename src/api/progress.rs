@@ -1,0 +1,153 @@
+//! The state machine's memory. It lives in status, so that a restart loses nothing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, Phase, Reason, Time};
+use crate::traffic::{Percent, RevisionName, StoredEntry, Tag};
+
+/// What outlasts a rollout.
+#[derive(JsonSchema, Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TargetRecord {
+    /// The UID of the object that this config holds.
+    pub uid: String,
+    /// The target's generation at the last transition. Older copies of it are ignored.
+    #[serde(default)]
+    pub generation: i64,
+    /// The revision that `serin undo` returns to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_stable: Option<RevisionName>,
+    /// The last revision that started a rollout, and so starts no other by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_candidate: Option<RevisionName>,
+    /// Shares that revisions newer than stable had before serin came, and may keep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<InheritedShare>,
+    /// Entries that were removed to let a rollback land, and return when their revision is Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parked: Vec<StoredEntry>,
+    /// Revisions whose minimum scale serin holds, with what to restore.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held_scales: Vec<HeldScale>,
+}
+
+#[derive(JsonSchema, Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InheritedShare {
+    /// The revision.
+    pub revision: RevisionName,
+    /// Its share of the whole traffic.
+    pub percent: Percent,
+}
+
+#[derive(JsonSchema, Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HeldScale {
+    /// The revision.
+    pub revision: RevisionName,
+    /// Its own minimum scale; absent if it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<u32>,
+}
+
+/// A running rollout.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Progress {
+    /// What the rollout is doing.
+    pub stage: Stage,
+    /// The weight of the current step; 0 before the first.
+    pub weight: Percent,
+    /// The share of the whole traffic that the canary is meant to have.
+    pub share: Percent,
+    /// The share that it is known to have had. Less than this is someone else's write.
+    pub known_share: Percent,
+    /// The tag that the rollout began with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<Tag>,
+    /// Whole intervals spent undecided or blocked.
+    #[serde(default)]
+    pub iterations: u32,
+    /// When the current interval ends.
+    pub iteration_ends_at: Time,
+    /// When status is next written if nothing happens.
+    pub refresh_at: Time,
+    /// How far the current step has got through its gates.
+    #[serde(default)]
+    pub gate: Gate,
+    /// Whether any step was left without enough evidence.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unjudged: bool,
+    /// Whether a split far from the route's has been reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split_reported: bool,
+    /// The replicas that carry the whole traffic, with spec.warmUp.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub full_scale: Option<u32>,
+    /// Why the rollout waits for `serin resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// The outcome, stored before the traffic moves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+    /// The evidence that has been settled; absent before the first step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Ledger>,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Stage {
+    Starting,
+    Shifting,
+    Measuring,
+    Promoting,
+    RollingBack,
+}
+
+/// What the current step has cleared.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gate {
+    /// The step has passed once, so the bound now runs for what comes after.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reached: bool,
+    /// A person has approved it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approved: bool,
+    /// It may pass short of requests, by onInconclusive: Advance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waived: bool,
+}
+
+#[derive(JsonSchema, Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hold {
+    /// Suspended, TrafficOverridden or MaxIterationsReached.
+    pub reason: Reason,
+    /// The cause in a sentence.
+    pub message: String,
+}
+
+#[derive(JsonSchema, Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Ending {
+    /// The phase that follows once the traffic is confirmed.
+    pub phase: Phase,
+    /// Its reason.
+    pub reason: Reason,
+    /// Its message.
+    pub message: String,
+    /// When it was decided.
+    pub at: Time,
+    /// Whether stable must be watched, once it has the traffic, before the canary is blamed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
+    /// Since when stable has had the traffic back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watching_since: Option<Time>,
+}

@@ -1,0 +1,322 @@
+//! What a person declares. The doc comments are what `kubectl explain` prints.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns share a type")]
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::limits::*;
+use super::{CanaryConfigStatus, DurationText, MetricsSpec};
+
+/// How to roll out the revisions of one target, and when to take one back.
+#[derive(CustomResource, KubeSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "serin.dev",
+    version = "v1alpha1",
+    kind = "CanaryConfig",
+    namespaced,
+    shortname = "scc",
+    status = "CanaryConfigStatus",
+    derive = "PartialEq",
+    doc = "A progressive canary rollout for one target, judged on its requests in Prometheus.",
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Weight", type_ = "integer", json_path = ".status.canaryWeight"),
+    printcolumn(
+        name = "Canary",
+        type_ = "string",
+        json_path = ".status.canaryRevision"
+    ),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[x_kube(
+    validation = Rule::new("!(has(self.weightIncrement) && has(self.steps))")
+        .message("set weightIncrement or steps, not both").field_path(".steps"),
+    validation = Rule::new("!has(self.stableRevision) || !has(self.canaryRevision) || self.stableRevision != self.canaryRevision")
+        .message("must differ from stableRevision").field_path(".canaryRevision"),
+    validation = Rule::new("has(self.canaryRevision) || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute', 'HTTPTrigger'])")
+        .message("is required, since this kind of target has no revisions of its own").field_path(".canaryRevision"),
+    validation = Rule::new("!has(self.tag) || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute', 'HTTPTrigger'])")
+        .message("needs a target with revisions of its own").field_path(".tag"),
+    validation = Rule::new("!self.warmUp || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute', 'HTTPTrigger'])")
+        .message("needs a target with revisions of its own").field_path(".warmUp"),
+    validation = Rule::new("!has(self.tag) || size(self.tag) + size(self.targetRef.name) < 63")
+        .message("<tag>-<target name> must be at most 63 characters").field_path(".tag")
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CanaryConfigSpec {
+    /// What carries the traffic, in the same namespace.
+    pub target_ref: TargetRef,
+
+    /// The revision that serves before the first rollout. Default: the one with most traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub stable_revision: Option<String>,
+
+    /// The revision to roll out; changing it starts the next rollout. Default: each new revision
+    /// of the target. Required for HTTPRoute, GRPCRoute and HTTPTrigger.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub canary_revision: Option<String>,
+
+    /// The weight that each step adds. Default: 10, unless steps is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 100))]
+    pub weight_increment: Option<u32>,
+
+    /// Rising weights, in place of weightIncrement. A last step of 100 is implied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_STEPS))]
+    #[x_kube(validation = Rule::new("self.map(s, s.weight).isSorted() && self.all(a, self.exists_one(b, b.weight == a.weight))")
+        .message("each weight must be higher than the one before"))]
+    pub steps: Option<Vec<StepSpec>>,
+
+    /// The least time at a step, as in 90s, 1m30s, 1.5h or 2d.
+    #[serde(default = "default_interval")]
+    pub interval: DurationText,
+
+    /// What counts as a failure.
+    #[serde(default)]
+    pub failure_type: FailureType,
+
+    /// The percentage of the canary's requests that may fail. At 0, any failure fails the rollout.
+    #[serde(default = "default_failure_threshold")]
+    #[schemars(range(min = 0, max = 100))]
+    pub failure_threshold: f64,
+
+    /// The status codes that are failures: classes such as "5xx", or single codes such as "429".
+    #[serde(default = "default_failure_codes")]
+    #[schemars(length(min = 1, max = MAX_FAILURE_CODES), inner(length(max = 3), regex(pattern = "^[1-5](xx|[0-9][0-9])$")))]
+    pub failure_codes: Vec<String>,
+
+    /// Also fails a canary that is shown to fail more than this many times as often as stable,
+    /// even under failureThreshold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_failure_ratio: Option<f64>,
+
+    /// How sure, in percent, the judge must be before it blames a canary.
+    #[serde(default = "default_confidence")]
+    #[schemars(range(min = 50, max = 99.9999))]
+    pub confidence: f64,
+
+    /// The fresh canary requests needed to pass a step.
+    #[serde(default = "default_min_requests")]
+    #[schemars(range(min = 1, max = MAX_MIN_REQUESTS))]
+    pub min_requests: u32,
+
+    /// How many intervals one step may stay undecided or blocked.
+    #[serde(default = "default_max_iterations")]
+    #[schemars(range(min = 1, max = MAX_ITERATIONS))]
+    pub max_iterations: u32,
+
+    /// What to do at maxIterations: Rollback, Pause, or Advance, which passes only a step that is
+    /// short of requests and within the limit.
+    #[serde(default)]
+    pub on_inconclusive: OnInconclusive,
+
+    /// Where the request counts are in Prometheus.
+    #[serde(default)]
+    pub metrics: MetricsSpec,
+
+    /// More conditions that the canary must meet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_CHECKS))]
+    #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, b.name == a.name))").message("names must be unique"))]
+    pub checks: Vec<CheckSpec>,
+
+    /// A tag for the canary's traffic entry while the rollout runs. It gives the canary a URL that
+    /// is as public as the target's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = "^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub tag: Option<String>,
+
+    /// HTTP calls that gate the rollout or report its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HOOKS))]
+    #[x_kube(validation = Rule::new("self.all(a, self.exists_one(b, b.name == a.name))").message("names must be unique"))]
+    pub hooks: Vec<HookSpec>,
+
+    /// Holds a minimum scale on both revisions while the rollout runs, and waits before each step
+    /// for the replicas that it needs.
+    #[serde(default)]
+    pub warm_up: bool,
+
+    /// The operator's notification destinations to tell, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_DESTINATIONS), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub notify: Vec<String>,
+
+    /// Takes no further step while true. The canary is still judged.
+    #[serde(default)]
+    pub suspend: bool,
+}
+
+/// The object whose traffic is split.
+#[derive(KubeSchema, Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("self.kind == oldSelf.kind && self.name == oldSelf.name && self.apiVersion.split('/')[0] == oldSelf.apiVersion.split('/')[0] && has(self.rule) == has(oldSelf.rule) && (!has(self.rule) || self.rule == oldSelf.rule)")
+    .message("cannot be changed: delete this CanaryConfig, which returns the traffic, and create another"),
+    validation = Rule::new("!has(self.rule) || self.kind in ['HTTPRoute', 'GRPCRoute']")
+    .message("applies only to HTTPRoute and GRPCRoute").field_path(".rule"))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TargetRef {
+    /// As in serving.knative.dev/v1.
+    #[schemars(length(min = 1, max = 253))]
+    pub api_version: String,
+    /// Service (Knative's), HTTPRoute, GRPCRoute, HTTPTrigger or ElpioService.
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    /// The target's name.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub name: String,
+    /// The name of the one route rule to change. Default: every rule that has the stable backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub rule: Option<String>,
+}
+
+impl TargetRef {
+    /// The API group, which is empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
+    }
+}
+
+/// One step of a rollout.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepSpec {
+    /// The canary's percentage of the traffic that it and stable carry together.
+    #[schemars(range(min = 1, max = 100))]
+    pub weight: u32,
+    /// The least time at this step. Default: spec.interval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interval: Option<DurationText>,
+    /// Once the step has passed, waits for `serin approve`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub approval: bool,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FailureType {
+    #[default]
+    StatusCode,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum OnInconclusive {
+    #[default]
+    Rollback,
+    Pause,
+    Advance,
+}
+
+/// A latency limit, or a query with a bound.
+#[derive(KubeSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[x_kube(
+    validation = Rule::new("has(self.latency) != has(self.query)").message("needs either latency or query"),
+    validation = Rule::new("!has(self.query) || has(self.min) || has(self.max)").message("a query needs min or max"),
+    validation = Rule::new("!has(self.latency) || !(has(self.min) || has(self.max))")
+        .message("min and max belong to a query; a latency limit goes in latency.max"),
+    validation = Rule::new("!has(self.min) || !has(self.max) || self.min <= self.max")
+        .message("must not be above max").field_path(".min")
+)]
+#[non_exhaustive]
+pub struct CheckSpec {
+    /// What status and Events call the check.
+    #[schemars(length(max = 63), regex(pattern = ITEM_NAME))]
+    pub name: String,
+    /// A limit on a percentile of the canary's latency.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency: Option<LatencySpec>,
+    /// PromQL that returns one number. {{ canary }}, {{ stable }}, {{ namespace }} and
+    /// {{ target }} are filled in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_QUERY_LENGTH))]
+    #[x_kube(validation = Rule::new("self.matches('^([^{]|[{][^{]|[{][{] *(canary|stable|namespace|target) *[}][}])*[{]?$')")
+        .message("may use only the variables {{ canary }}, {{ stable }}, {{ namespace }} and {{ target }}"))]
+    pub query: Option<String>,
+    /// The lowest value that the query may return.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    /// The highest value that the query may return.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    /// Shows the result in status without holding or failing the rollout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub advisory: bool,
+}
+
+/// A limit on a latency percentile.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LatencySpec {
+    /// The percentage of requests that must be within max, as in 99.
+    #[schemars(range(min = 1, max = 99.999))]
+    pub percentile: f64,
+    /// The limit, as in 500ms.
+    pub max: DurationText,
+}
+
+/// An HTTP POST with the rollout as JSON.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HookSpec {
+    /// What status and Events call the hook.
+    #[schemars(length(max = 63), regex(pattern = ITEM_NAME))]
+    pub name: String,
+    /// When it is called.
+    pub when: HookPoint,
+    /// An http or https URL; by default, that of a Service in the same namespace.
+    #[schemars(length(max = MAX_URL_LENGTH), regex(pattern = "^https?://[^ ]+$"))]
+    pub url: String,
+    /// How long one call may take, up to 5m. Default: 30s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<DurationText>,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum HookPoint {
+    BeforeRollout,
+    BeforeStep,
+    BeforePromotion,
+    AfterRollout,
+}
+
+fn default_interval() -> DurationText {
+    DurationText("1m".to_owned())
+}
+
+fn default_failure_threshold() -> f64 {
+    1.0
+}
+
+fn default_failure_codes() -> Vec<String> {
+    vec!["5xx".to_owned()]
+}
+
+fn default_confidence() -> f64 {
+    99.0
+}
+
+fn default_min_requests() -> u32 {
+    20
+}
+
+fn default_max_iterations() -> u32 {
+    10
+}

@@ -1,0 +1,227 @@
+//! What serin reports. The doc comments are what `kubectl explain` prints.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Analysis, Counts, Phase, Progress, Reason, TargetRecord, Time, Verb};
+use crate::traffic::{Percent, RevisionName};
+
+/// Where the rollout stands and why, and all that serin needs to resume it.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CanaryConfigStatus {
+    /// The generation of the spec that this status reflects; -1 until serin has seen it.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// The cause of the phase, in one word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// The cause of the phase, in a sentence.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Identifies the current or last rollout. Controls name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout_id: Option<String>,
+    /// The revision that a rollback returns to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_revision: Option<RevisionName>,
+    /// The canary of the current or last rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary_revision: Option<RevisionName>,
+    /// The canary's percentage of the traffic that it and stable carry together.
+    #[serde(default)]
+    pub canary_weight: Percent,
+    /// The canary's own URL, while spec.tag gives it one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary_url: Option<String>,
+    /// The evidence of the current or last rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub analysis: Option<Analysis>,
+    /// The replicas needed and ready, while a rollout runs with spec.warmUp.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Capacity>,
+    /// The last ten rollouts, oldest first. The current one is last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<RolloutRecord>,
+    /// Ready, Reconciling and Stalled, as kstatus reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// What serin remembers about the target between rollouts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<TargetRecord>,
+    /// Where a running rollout resumes from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Box<Progress>>,
+}
+
+fn unobserved() -> i64 {
+    -1
+}
+
+impl Default for CanaryConfigStatus {
+    fn default() -> Self {
+        Self {
+            observed_generation: unobserved(),
+            phase: None,
+            reason: None,
+            message: String::new(),
+            rollout_id: None,
+            stable_revision: None,
+            canary_revision: None,
+            canary_weight: Percent::NONE,
+            canary_url: None,
+            analysis: None,
+            capacity: None,
+            history: Vec::new(),
+            conditions: Vec::new(),
+            target: None,
+            progress: None,
+        }
+    }
+}
+
+/// One rollout, step by step.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RolloutRecord {
+    /// As status.rolloutId.
+    pub rollout_id: String,
+    /// 1, and one more for each time that the same revision is tried again.
+    pub attempt: u32,
+    /// The revision that served before; absent for a target's first revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_revision: Option<RevisionName>,
+    /// The revision that was rolled out.
+    pub canary_revision: RevisionName,
+    /// When serin first saw the canary.
+    pub started_at: Time,
+    /// When the rollout ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// Succeeded, Failed or Aborted; absent while it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// Why it ended, in one word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Why it ended, in a sentence.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The steps that it reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepRecord>,
+    /// What people asked of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub controls: Vec<ControlRecord>,
+    /// Until when its AfterRollout hooks are tried; absent once they have answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hooks_due_until: Option<Time>,
+}
+
+/// One step and its evidence.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StepRecord {
+    /// The canary's weight.
+    pub weight: Percent,
+    /// When the platform confirmed the split, which starts the step's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// When the rollout left the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// How it ended; absent while it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<StepOutcome>,
+    /// The canary's requests in this step.
+    #[serde(default)]
+    pub canary: Counts,
+    /// Stable's requests in this step.
+    #[serde(default)]
+    pub stable: Counts,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum StepOutcome {
+    Passed,
+    Unjudged,
+    Failed,
+    Aborted,
+}
+
+/// A control that serin has taken, so that it takes effect once.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ControlRecord {
+    /// What was asked.
+    pub verb: Verb,
+    /// The annotation's value.
+    pub token: String,
+    /// When serin took it.
+    pub at: Time,
+    /// Why it had no effect; absent if it was carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+}
+
+/// The replicas of both revisions.
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// What the canary needs for the next step.
+    pub canary: Replicas,
+    /// What stable needs to take everything back.
+    pub stable: Replicas,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Replicas {
+    /// The replicas needed.
+    pub needed: u32,
+    /// The replicas that are ready.
+    pub ready: u32,
+}
+
+/// A standard Kubernetes condition.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Condition {
+    /// Ready, Reconciling or Stalled.
+    #[serde(rename = "type")]
+    pub kind: ConditionKind,
+    /// True or False.
+    pub status: ConditionStatus,
+    /// As status.reason.
+    pub reason: Reason,
+    /// As status.message, on Ready and on the condition that is true.
+    #[serde(default)]
+    pub message: String,
+    /// As status.observedGeneration.
+    pub observed_generation: i64,
+    /// When status last changed.
+    pub last_transition_time: Time,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ConditionKind {
+    Ready,
+    Reconciling,
+    Stalled,
+}
+
+#[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}

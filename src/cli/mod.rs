@@ -1,0 +1,55 @@
+//! The command line: one file a command.
+
+mod crds;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Progressive canary rollouts for Kubernetes, judged on Prometheus request counts.
+#[derive(Debug, Parser)]
+#[command(name = "serin", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print the CanaryConfig CRD
+    Crds,
+}
+
+/// Why a command could not do its job: a usage or connection error, which exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Failure(pub String);
+
+/// A command's exit code, if it got as far as an answer.
+pub(crate) type Outcome = Result<ExitCode, Failure>;
+
+pub fn main() -> ExitCode {
+    crate::tls::install_provider();
+    let outcome = match Cli::parse().command {
+        Command::Crds => crds::run(),
+    };
+    outcome.unwrap_or_else(|failure| {
+        let _ = writeln!(io::stderr(), "error: {failure}");
+        ExitCode::from(2)
+    })
+}
+
+/// Writes to standard output. A reader that has gone away, such as `head`, is not an error.
+pub(crate) fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

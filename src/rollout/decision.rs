@@ -1,0 +1,108 @@
+//! What a decision asks for.
+
+use std::time::Duration;
+
+use crate::api::{CanaryConfigStatus, HookPoint, Phase, Reason, Time};
+use crate::traffic::{Percent, RevisionName, Traffic};
+
+/// What to store and do, in the order of the fields.
+///
+/// Write `status` first, guarded by the `resourceVersion` that the input came from. If that write
+/// fails, do nothing else and decide again, except that an [`urgent`](Self::urgent) route is still
+/// written unless the failure was a conflict. Nothing needs remembering: whatever was not done is
+/// asked for again by the next decision.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The status to store; none if the stored one will do.
+    pub status: Option<CanaryConfigStatus>,
+    /// The traffic to write, guarded by the `resourceVersion` of the observed target.
+    pub route: Option<Traffic>,
+    /// Whether `route` takes traffic from a revision that must not have it, and so goes first.
+    pub urgent: bool,
+    /// Minimum scales to set, or to remove.
+    pub min_scales: Vec<(RevisionName, Option<u32>)>,
+    /// What to announce once the writes have landed.
+    pub events: Vec<Event>,
+    /// The hooks whose answers are awaited. Call each until it says go or fail.
+    pub hook_calls: Vec<HookCall>,
+    /// Whether a deleted config has nothing left to do, so that its finalizer can go.
+    pub released: bool,
+    /// When to decide again even if no input has changed.
+    pub wake_at: Option<Time>,
+}
+
+/// Something that people should hear of.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    pub warning: bool,
+    pub reason: Reason,
+    pub message: String,
+    /// Set on the few events that are worth a notification.
+    pub milestone: Option<Milestone>,
+    /// The rollout that it belongs to, which is in `status.history`.
+    pub rollout_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Milestone {
+    Started,
+    AwaitingApproval,
+    Promoted,
+    RolledBack,
+}
+
+/// One question to one hook. An answer holds for as long as the key is the same.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct HookKey {
+    pub rollout_id: String,
+    pub hook: String,
+    pub url: String,
+    pub when: HookPoint,
+    /// The weight that the canary is about to get, or ended with.
+    pub weight: Percent,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HookCall {
+    pub key: HookKey,
+    pub timeout: Duration,
+    pub stable_revision: Option<RevisionName>,
+    pub canary_revision: RevisionName,
+    pub canary_url: Option<String>,
+    /// How the rollout ended, for `AfterRollout`.
+    pub outcome: Option<(Phase, Reason, String)>,
+}
+
+/// The evidence that a running rollout needs from Prometheus.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Subscription {
+    pub rollout_id: String,
+    pub stable: RevisionName,
+    pub canary: RevisionName,
+    /// Increments that end after this are needed. It only moves forward.
+    pub since: Time,
+    /// When the canary first had traffic, if that was in this rollout: a series of the canary that
+    /// begins after this counts from zero.
+    pub first_routed_at: Option<Time>,
+}
+
+impl Subscription {
+    /// What the rollout in `status` needs, if one is being judged.
+    pub fn of(status: &CanaryConfigStatus) -> Option<Self> {
+        let ledger = status.progress.as_ref()?.ledger.as_ref()?;
+        let record = status.history.last()?;
+        Some(Self {
+            rollout_id: record.rollout_id.clone(),
+            stable: record.stable_revision.clone()?,
+            canary: record.canary_revision.clone(),
+            since: crate::analysis::needed_since(ledger),
+            first_routed_at: (record.attempt == 1).then_some(ledger.opened_at),
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! What a decision is made from.
+
+use std::time::Duration;
+
+use super::HookKey;
+use crate::analysis::Metrics;
+use crate::api::{CanaryConfigStatus, Control, InvalidSpec, Plan, Time};
+use crate::traffic::{RevisionName, Tag, Traffic};
+
+/// One config and everything observed about it, at one moment.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Input<'a> {
+    pub plan: Result<&'a Plan, &'a InvalidSpec>,
+    /// The config's `metadata.generation`.
+    pub generation: i64,
+    /// The config's `metadata.deletionTimestamp`.
+    pub deleted_at: Option<Time>,
+    pub controls: &'a [Control],
+    /// The stored status.
+    pub status: &'a CanaryConfigStatus,
+    pub target: &'a Sighting,
+    /// What was read for the [`Subscription`](super::Subscription) of this rollout, and no other.
+    pub metrics: &'a Metrics,
+    /// The latest answer to each hook call that has had one.
+    pub hook_answers: &'a [(HookKey, HookAnswer)],
+    pub now: Time,
+}
+
+impl<'a> Input<'a> {
+    /// An input with no controls, metrics or hook answers; set the fields to add them.
+    pub fn new(
+        plan: &'a Plan,
+        status: &'a CanaryConfigStatus,
+        target: &'a Sighting,
+        now: Time,
+    ) -> Self {
+        Self {
+            plan: Ok(plan),
+            generation: 1,
+            deleted_at: None,
+            controls: &[],
+            status,
+            target,
+            metrics: &Metrics::Unread,
+            hook_answers: &[],
+            now,
+        }
+    }
+}
+
+/// What became of looking for the target. Each text is a whole message for status.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Sighting {
+    /// It is too early to tell, so nothing is decided.
+    Syncing,
+    Missing(String),
+    Unsupported(String),
+    Forbidden(String),
+    /// Another config holds it.
+    Conflict(String),
+    Found(Target),
+}
+
+/// A target of any platform.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Target {
+    pub uid: String,
+    /// The `metadata.generation` of the object that holds `traffic`.
+    pub generation: i64,
+    pub routing: Routing,
+    /// What the object asks for.
+    pub traffic: Traffic,
+    /// Why the platform has not confirmed `traffic`; none once it has.
+    pub unconfirmed: Option<String>,
+    /// How long after a confirmation requests may still follow the old split.
+    pub settling: Duration,
+    /// Oldest first. A name that is not here does not exist.
+    pub revisions: Vec<Revision>,
+    pub latest_created: Option<RevisionName>,
+    /// Where a floating entry is heading.
+    pub latest_ready: Option<RevisionName>,
+    /// Where a floating entry's requests go now, if the platform says.
+    pub latest_serving: Option<RevisionName>,
+    /// Who last wrote `traffic`, if it was not serin.
+    pub writer: Option<String>,
+    pub tag_urls: Vec<(Tag, String)>,
+}
+
+impl Target {
+    /// A target whose traffic is confirmed and whose last revision is its latest.
+    pub fn new(uid: &str, routing: Routing, traffic: Traffic, revisions: Vec<Revision>) -> Self {
+        let own = if routing == Routing::Revisions {
+            revisions.as_slice()
+        } else {
+            &[]
+        };
+        let ready = own
+            .iter()
+            .rfind(|revision| revision.health == Health::Ready);
+        Self {
+            uid: uid.to_owned(),
+            generation: 1,
+            routing,
+            traffic,
+            unconfirmed: None,
+            settling: Duration::ZERO,
+            latest_created: own.last().map(|revision| revision.name.clone()),
+            latest_ready: ready.map(|revision| revision.name.clone()),
+            latest_serving: None,
+            revisions,
+            writer: None,
+            tag_urls: Vec::new(),
+        }
+    }
+
+    pub fn revision(&self, name: &RevisionName) -> Option<&Revision> {
+        self.revisions
+            .iter()
+            .find(|revision| revision.name == *name)
+    }
+
+    pub fn can_serve(&self, name: &RevisionName) -> bool {
+        self.revision(name)
+            .is_some_and(|revision| revision.health == Health::Ready)
+    }
+}
+
+/// The two ways in which platforms route.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Routing {
+    /// The target makes its own revisions. `traffic` is its whole list, and an entry for a revision
+    /// that cannot serve freezes it.
+    Revisions,
+    /// The target points at backends that others make. `traffic` holds only shares, and a backend
+    /// at 0 % is the same as one that is absent.
+    Backends,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Revision {
+    pub name: RevisionName,
+    pub health: Health,
+    pub ready_replicas: u32,
+    pub min_scale: Option<u32>,
+    pub max_scale: Option<u32>,
+}
+
+impl Revision {
+    pub fn new(name: RevisionName, health: Health) -> Self {
+        Self {
+            name,
+            health,
+            ready_replicas: 0,
+            min_scale: None,
+            max_scale: None,
+        }
+    }
+}
+
+/// Whether a revision can take requests. Each text is the platform's cause, as a clause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// It can, even if it is scaled to zero.
+    Ready,
+    /// The platform does not know yet.
+    Starting(String),
+    /// Nothing is behind it: worth waiting for before it has traffic, and a failure afterwards.
+    Empty(String),
+    Failed(String),
+}
+
+/// What a hook said.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HookAnswer {
+    Go,
+    /// It asked for time, or could not be reached.
+    NotYet(String),
+    Fail(String),
+}
