@@ -1,0 +1,1073 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: canaryconfigs.serin.dev
+spec:
+  group: serin.dev
+  names:
+    kind: CanaryConfig
+    plural: canaryconfigs
+    shortNames:
+    - scc
+    singular: canaryconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRef.name
+      name: Target
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.canaryWeight
+      name: Weight
+      type: integer
+    - jsonPath: .status.canaryRevision
+      name: Canary
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A progressive canary rollout for one target, judged on its requests in
+          Prometheus.
+        properties:
+          spec:
+            description: How to roll out the revisions of one target, and when to take one back.
+            properties:
+              canaryRevision:
+                description: "The revision to roll out; changing it starts the next rollout. Default: each new revision of the target. Required for HTTPRoute, GRPCRoute and HTTPTrigger."
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              checks:
+                description: More conditions that the canary must meet.
+                items:
+                  description: A latency limit, or a query with a bound.
+                  properties:
+                    advisory:
+                      description: Shows the result in status without holding or failing the rollout.
+                      type: boolean
+                    latency:
+                      description: A limit on a percentile of the canary's latency.
+                      properties:
+                        max:
+                          description: The limit, as in 500ms.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration longer than zero, such as 90s, 1m30s, 1.5h or 2d
+                            rule: >-
+                              self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h|d|w|y))+$') &&
+                              self.matches('[1-9]')
+                        percentile:
+                          description: The percentage of requests that must be within max, as in 99.
+                          format: double
+                          maximum: 99.999
+                          minimum: 1.0
+                          type: number
+                      required:
+                      - max
+                      - percentile
+                      type: object
+                    max:
+                      description: The highest value that the query may return.
+                      format: double
+                      type: number
+                    min:
+                      description: The lowest value that the query may return.
+                      format: double
+                      type: number
+                    name:
+                      description: What status and Events call the check.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                      type: string
+                    query:
+                      description: >-
+                        PromQL that returns one number. {{ canary }}, {{ stable }}, {{ namespace }} and
+                        {{ target }} are filled in.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          may use only the variables {{ canary }}, {{ stable }}, {{ namespace }} and {{
+                          target }}
+                        rule: >-
+                          self.matches('^([^{]|[{][^{]|[{][{] *(canary|stable|namespace|target)
+                          *[}][}])*[{]?$')
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs either latency or query
+                    rule: has(self.latency) != has(self.query)
+                  - message: a query needs min or max
+                    rule: "!has(self.query) || has(self.min) || has(self.max)"
+                  - message: min and max belong to a query; a latency limit goes in latency.max
+                    rule: "!has(self.latency) || !(has(self.min) || has(self.max))"
+                  - fieldPath: .min
+                    message: must not be above max
+                    rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                maxItems: 20
+                type: array
+                x-kubernetes-validations:
+                - message: names must be unique
+                  rule: self.all(a, self.exists_one(b, b.name == a.name))
+              confidence:
+                default: 99.0
+                description: How sure, in percent, the judge must be before it blames a canary.
+                format: double
+                maximum: 99.9999
+                minimum: 50.0
+                type: number
+              failureCodes:
+                default:
+                - 5xx
+                description: "The status codes that are failures: classes such as \"5xx\", or single codes such as \"429\"."
+                items:
+                  maxLength: 3
+                  pattern: ^[1-5](xx|[0-9][0-9])$
+                  type: string
+                maxItems: 50
+                minItems: 1
+                type: array
+              failureThreshold:
+                default: 1.0
+                description: >-
+                  The percentage of the canary's requests that may fail. At 0, any failure fails
+                  the rollout.
+                format: double
+                maximum: 100.0
+                minimum: 0.0
+                type: number
+              failureType:
+                default: status-code
+                description: What counts as a failure.
+                enum:
+                - status-code
+                type: string
+              hooks:
+                description: HTTP calls that gate the rollout or report its end.
+                items:
+                  description: An HTTP POST with the rollout as JSON.
+                  properties:
+                    name:
+                      description: What status and Events call the hook.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_. ]*$
+                      type: string
+                    timeout:
+                      description: "How long one call may take, up to 5m. Default: 30s."
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration longer than zero, such as 90s, 1m30s, 1.5h or 2d
+                        rule: >-
+                          self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h|d|w|y))+$') &&
+                          self.matches('[1-9]')
+                    url:
+                      description: An http or https URL; by default, that of a Service in the same namespace.
+                      maxLength: 2048
+                      pattern: ^https?://[^ ]+$
+                      type: string
+                    when:
+                      description: When it is called.
+                      enum:
+                      - BeforeRollout
+                      - BeforeStep
+                      - BeforePromotion
+                      - AfterRollout
+                      type: string
+                  required:
+                  - name
+                  - url
+                  - when
+                  type: object
+                maxItems: 20
+                type: array
+                x-kubernetes-validations:
+                - message: names must be unique
+                  rule: self.all(a, self.exists_one(b, b.name == a.name))
+              interval:
+                default: 1m
+                description: The least time at a step, as in 90s, 1m30s, 1.5h or 2d.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration longer than zero, such as 90s, 1m30s, 1.5h or 2d
+                  rule: >-
+                    self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h|d|w|y))+$') &&
+                    self.matches('[1-9]')
+              maxFailureRatio:
+                description: >-
+                  Also fails a canary that is shown to fail more than this many times as often as
+                  stable, even under failureThreshold.
+                format: double
+                maximum: 1000.0
+                minimum: 1.0
+                type: number
+              maxIterations:
+                default: 10
+                description: How many intervals one step may stay undecided or blocked.
+                format: int64
+                maximum: 10000.0
+                minimum: 1.0
+                type: integer
+              metrics:
+                default:
+                  preset: auto
+                description: Where the request counts are in Prometheus.
+                properties:
+                  codeLabel:
+                    description: The label which holds the HTTP status code.
+                    maxLength: 253
+                    pattern: ^[A-Za-z_][A-Za-z0-9_.]*$
+                    type: string
+                  histogram:
+                    description: >-
+                      Your own latency histogram with the same labels, without _bucket, for latency
+                      checks.
+                    maxLength: 253
+                    pattern: ^[A-Za-z_:][A-Za-z0-9_:.]*$
+                    type: string
+                  histogramUnit:
+                    description: "The unit of that histogram's buckets. Default: seconds."
+                    enum:
+                    - seconds
+                    - milliseconds
+                    type: string
+                  matchers:
+                    description: More label matchers, for a preset or your own metric.
+                    items:
+                      description: One PromQL label matcher.
+                      properties:
+                        label:
+                          description: The label's name.
+                          maxLength: 253
+                          pattern: ^[A-Za-z_][A-Za-z0-9_.]*$
+                          type: string
+                        operator:
+                          default: "="
+                          description: How the label is compared with value.
+                          enum:
+                          - "="
+                          - "!="
+                          - =~
+                          - "!~"
+                          type: string
+                        value:
+                          description: A text, or a regular expression for =~ and !~.
+                          maxLength: 1024
+                          type: string
+                      required:
+                      - label
+                      - value
+                      type: object
+                    maxItems: 20
+                    type: array
+                  metric:
+                    description: Your own counter of requests, in place of a preset.
+                    maxLength: 253
+                    pattern: ^[A-Za-z_:][A-Za-z0-9_:.]*$
+                    type: string
+                  namespaceLabel:
+                    description: The label which holds the namespace. Without it, revision names must be unique.
+                    maxLength: 253
+                    pattern: ^[A-Za-z_][A-Za-z0-9_.]*$
+                    type: string
+                  preset:
+                    default: auto
+                    description: >-
+                      The system that counts the requests. With auto, the first that has series for
+                      the target.
+                    enum:
+                    - auto
+                    - knative
+                    - knative-otlp
+                    - knative-opencensus
+                    - kourier
+                    - traefik
+                    - istio
+                    - linkerd
+                    - fission
+                    type: string
+                  revisionLabel:
+                    description: The label of that counter which holds the revision's name.
+                    maxLength: 253
+                    pattern: ^[A-Za-z_][A-Za-z0-9_.]*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .metric
+                  message: needs revisionLabel and codeLabel
+                  rule: "!has(self.metric) || (has(self.revisionLabel) && has(self.codeLabel))"
+                - fieldPath: .metric
+                  message: is required when labels or a histogram are given
+                  rule: >-
+                    has(self.metric) || !(has(self.revisionLabel) || has(self.codeLabel) ||
+                    has(self.namespaceLabel) || has(self.histogram) || has(self.histogramUnit))
+                - fieldPath: .metric
+                  message: set preset or metric, not both
+                  rule: "!has(self.metric) || self.preset == 'auto'"
+              minRequests:
+                default: 20
+                description: The fresh canary requests needed to pass a step.
+                format: int64
+                maximum: 1000000000.0
+                minimum: 1.0
+                type: integer
+              notify:
+                description: The operator's notification destinations to tell, by name.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 10
+                type: array
+              onInconclusive:
+                default: Rollback
+                description: "What to do at maxIterations: Rollback, Pause, or Advance, which passes only a step that is short of requests and within the limit."
+                enum:
+                - Rollback
+                - Pause
+                - Advance
+                type: string
+              stableRevision:
+                description: "The revision that serves before the first rollout. Default: the one with most traffic."
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              steps:
+                description: Rising weights, in place of weightIncrement. A last step of 100 is implied.
+                items:
+                  description: One step of a rollout.
+                  properties:
+                    approval:
+                      description: Once the step has passed, waits for `serin approve`.
+                      type: boolean
+                    interval:
+                      description: "The least time at this step. Default: spec.interval."
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration longer than zero, such as 90s, 1m30s, 1.5h or 2d
+                        rule: >-
+                          self.matches('^([0-9]+([.][0-9]+)?(ns|us|µs|ms|s|m|h|d|w|y))+$') &&
+                          self.matches('[1-9]')
+                    weight:
+                      description: The canary's percentage of the traffic that it and stable carry together.
+                      format: int64
+                      maximum: 100.0
+                      minimum: 1.0
+                      type: integer
+                  required:
+                  - weight
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: each weight must be higher than the one before
+                  rule: >-
+                    self.map(s, s.weight).isSorted() && self.all(a, self.exists_one(b, b.weight ==
+                    a.weight))
+              suspend:
+                default: false
+                description: Takes no further step while true. The canary is still judged.
+                type: boolean
+              tag:
+                description: >-
+                  A tag for the canary's traffic entry while the rollout runs. It gives the
+                  canary a URL that is as public as the target's.
+                maxLength: 63
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              targetRef:
+                description: What carries the traffic, in the same namespace.
+                properties:
+                  apiVersion:
+                    description: As in serving.knative.dev/v1.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  kind:
+                    description: Service (Knative's), HTTPRoute, GRPCRoute, HTTPTrigger or ElpioService.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The target's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  rule:
+                    description: "The name of the one route rule to change. Default: every rule that has the stable backend."
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: "cannot be changed: delete this CanaryConfig, which returns the traffic, and create another"
+                  rule: >-
+                    self.kind == oldSelf.kind && self.name == oldSelf.name &&
+                    self.apiVersion.split('/')[0] == oldSelf.apiVersion.split('/')[0] && has(self.rule) ==
+                    has(oldSelf.rule) && (!has(self.rule) || self.rule == oldSelf.rule)
+                - fieldPath: .rule
+                  message: applies only to HTTPRoute and GRPCRoute
+                  rule: "!has(self.rule) || self.kind in ['HTTPRoute', 'GRPCRoute']"
+              warmUp:
+                default: false
+                description: >-
+                  Holds a minimum scale on both revisions while the rollout runs, and waits
+                  before each step for the replicas that it needs.
+                type: boolean
+              weightIncrement:
+                description: "The weight that each step adds. Default: 10, unless steps is set."
+                format: int64
+                maximum: 100.0
+                minimum: 1.0
+                type: integer
+            required:
+            - targetRef
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .steps
+              message: set weightIncrement or steps, not both
+              rule: "!(has(self.weightIncrement) && has(self.steps))"
+            - fieldPath: .canaryRevision
+              message: must differ from stableRevision
+              rule: "!has(self.stableRevision) || !has(self.canaryRevision) || self.stableRevision != self.canaryRevision"
+            - fieldPath: .canaryRevision
+              message: is required, since this kind of target has no revisions of its own
+              rule: >-
+                has(self.canaryRevision) || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute',
+                'HTTPTrigger'])
+            - fieldPath: .tag
+              message: needs a target with revisions of its own
+              rule: "!has(self.tag) || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute', 'HTTPTrigger'])"
+            - fieldPath: .warmUp
+              message: needs a target with revisions of its own
+              rule: "!self.warmUp || !(self.targetRef.kind in ['HTTPRoute', 'GRPCRoute', 'HTTPTrigger'])"
+            - fieldPath: .tag
+              message: <tag>-<target name> must be at most 63 characters
+              rule: "!has(self.tag) || size(self.tag) + size(self.targetRef.name) < 63"
+          status:
+            default:
+              observedGeneration: -1
+            description: Where the rollout stands and why, and all that serin needs to resume it.
+            properties:
+              analysis:
+                description: The evidence of the current or last rollout.
+                properties:
+                  canary:
+                    description: The canary's requests over the whole rollout.
+                    properties:
+                      failures:
+                        description: The requests that failed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      requests:
+                        description: All requests, the failed ones included.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - failures
+                    - requests
+                    type: object
+                  checks:
+                    description: The result of each of spec.checks.
+                    items:
+                      description: How one check stands.
+                      properties:
+                        advisory:
+                          description: Whether the result is only shown.
+                          type: boolean
+                        message:
+                          description: What was measured, against what limit.
+                          type: string
+                        name:
+                          description: The check's name.
+                          type: string
+                        state:
+                          description: Passing, Failing or Undecided.
+                          enum:
+                          - Passing
+                          - Failing
+                          - Undecided
+                          type: string
+                      required:
+                      - message
+                      - name
+                      - state
+                      type: object
+                    type: array
+                  failureThreshold:
+                    default: 0.0
+                    description: The limit, in percent of requests.
+                    format: double
+                    type: number
+                  from:
+                    description: The start of the time that the totals cover.
+                    format: date-time
+                    type: string
+                  preset:
+                    description: The preset that the counts come from, or "custom".
+                    type: string
+                  stable:
+                    description: Stable's requests over the same time.
+                    properties:
+                      failures:
+                        description: The requests that failed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      requests:
+                        description: All requests, the failed ones included.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - failures
+                    - requests
+                    type: object
+                  until:
+                    description: Its end.
+                    format: date-time
+                    type: string
+                required:
+                - canary
+                - stable
+                type: object
+              canaryRevision:
+                description: The canary of the current or last rollout.
+                type: string
+              canaryUrl:
+                description: The canary's own URL, while spec.tag gives it one.
+                type: string
+              canaryWeight:
+                default: 0
+                description: The canary's percentage of the traffic that it and stable carry together.
+                format: int64
+                maximum: 255.0
+                minimum: 0.0
+                type: integer
+              capacity:
+                description: The replicas needed and ready, while a rollout runs with spec.warmUp.
+                properties:
+                  canary:
+                    description: What the canary needs for the next step.
+                    properties:
+                      needed:
+                        description: The replicas needed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      ready:
+                        description: The replicas that are ready.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - needed
+                    - ready
+                    type: object
+                  stable:
+                    description: What stable needs to take everything back.
+                    properties:
+                      needed:
+                        description: The replicas needed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      ready:
+                        description: The replicas that are ready.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - needed
+                    - ready
+                    type: object
+                required:
+                - canary
+                - stable
+                type: object
+              conditions:
+                description: Ready, Reconciling and Stalled, as kstatus reads them.
+                items:
+                  description: A standard Kubernetes condition.
+                  properties:
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: As status.message, on Ready and on the condition that is true.
+                      type: string
+                    observedGeneration:
+                      description: As status.observedGeneration.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: As status.reason.
+                      type: string
+                    status:
+                      description: True or False.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Ready, Reconciling or Stalled.
+                      enum:
+                      - Ready
+                      - Reconciling
+                      - Stalled
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - observedGeneration
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              history:
+                description: The last ten rollouts, oldest first. The current one is last.
+                items:
+                  description: One rollout, step by step.
+                  properties:
+                    attempt:
+                      description: 1, and one more for each time that the same revision is tried again.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    canaryRevision:
+                      description: The revision that was rolled out.
+                      type: string
+                    controls:
+                      description: What people asked of it.
+                      items:
+                        description: A control that serin has taken, so that it takes effect once.
+                        properties:
+                          at:
+                            description: When serin took it.
+                            format: date-time
+                            type: string
+                          refusal:
+                            description: Why it had no effect; absent if it was carried out.
+                            type: string
+                          token:
+                            description: The annotation's value.
+                            type: string
+                          verb:
+                            description: What was asked.
+                            enum:
+                            - abort
+                            - undo
+                            - resume
+                            - pause
+                            - approve
+                            - promote
+                            - retry
+                            type: string
+                        required:
+                        - at
+                        - token
+                        - verb
+                        type: object
+                      type: array
+                    finishedAt:
+                      description: When the rollout ended.
+                      format: date-time
+                      type: string
+                    hooksDueUntil:
+                      description: Until when its AfterRollout hooks are tried; absent once they have answered.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why it ended, in a sentence.
+                      type: string
+                    phase:
+                      description: Succeeded, Failed or Aborted; absent while it runs.
+                      enum:
+                      - Idle
+                      - Pending
+                      - Progressing
+                      - Paused
+                      - RollingBack
+                      - Succeeded
+                      - Failed
+                      - Aborted
+                      type: string
+                    reason:
+                      description: Why it ended, in one word.
+                      type: string
+                    rolloutId:
+                      description: As status.rolloutId.
+                      type: string
+                    stableRevision:
+                      description: The revision that served before; absent for a target's first revision.
+                      type: string
+                    startedAt:
+                      description: When serin first saw the canary.
+                      format: date-time
+                      type: string
+                    steps:
+                      description: The steps that it reached.
+                      items:
+                        description: One step and its evidence.
+                        properties:
+                          canary:
+                            default:
+                              failures: 0
+                              requests: 0
+                            description: The canary's requests in this step.
+                            properties:
+                              failures:
+                                description: The requests that failed.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              requests:
+                                description: All requests, the failed ones included.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - failures
+                            - requests
+                            type: object
+                          finishedAt:
+                            description: When the rollout left the step.
+                            format: date-time
+                            type: string
+                          outcome:
+                            description: How it ended; absent while it runs.
+                            enum:
+                            - Passed
+                            - Unjudged
+                            - Failed
+                            - Aborted
+                            type: string
+                          stable:
+                            default:
+                              failures: 0
+                              requests: 0
+                            description: Stable's requests in this step.
+                            properties:
+                              failures:
+                                description: The requests that failed.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              requests:
+                                description: All requests, the failed ones included.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - failures
+                            - requests
+                            type: object
+                          startedAt:
+                            description: When the platform confirmed the split, which starts the step's clock.
+                            format: date-time
+                            type: string
+                          weight:
+                            description: The canary's weight.
+                            format: int64
+                            maximum: 255.0
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - weight
+                        type: object
+                      type: array
+                  required:
+                  - attempt
+                  - canaryRevision
+                  - rolloutId
+                  - startedAt
+                  type: object
+                type: array
+              message:
+                description: The cause of the phase, in a sentence.
+                type: string
+              observedGeneration:
+                default: -1
+                description: >-
+                  The generation of the spec that this status reflects; -1 until serin has seen
+                  it.
+                format: int64
+                type: integer
+              phase:
+                description: Idle, Pending, Progressing, Paused, RollingBack, Succeeded, Failed or Aborted.
+                enum:
+                - Idle
+                - Pending
+                - Progressing
+                - Paused
+                - RollingBack
+                - Succeeded
+                - Failed
+                - Aborted
+                type: string
+              progress:
+                description: Where a running rollout resumes from.
+                properties:
+                  ending:
+                    description: The outcome, stored before the traffic moves.
+                    properties:
+                      at:
+                        description: When it was decided.
+                        format: date-time
+                        type: string
+                      message:
+                        description: Its message.
+                        type: string
+                      phase:
+                        description: The phase that follows once the traffic is confirmed.
+                        enum:
+                        - Idle
+                        - Pending
+                        - Progressing
+                        - Paused
+                        - RollingBack
+                        - Succeeded
+                        - Failed
+                        - Aborted
+                        type: string
+                      provisional:
+                        description: >-
+                          Whether stable must be watched, once it has the traffic, before the canary is
+                          blamed.
+                        type: boolean
+                      reason:
+                        description: Its reason.
+                        type: string
+                      watchingSince:
+                        description: Since when stable has had the traffic back.
+                        format: date-time
+                        type: string
+                    required:
+                    - at
+                    - message
+                    - phase
+                    - reason
+                    type: object
+                  fullScale:
+                    description: The replicas that carry the whole traffic, with spec.warmUp.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  gate:
+                    default: {}
+                    description: How far the current step has got through its gates.
+                    properties:
+                      approved:
+                        description: A person has approved it.
+                        type: boolean
+                      reached:
+                        description: The step has passed once, so the bound now runs for what comes after.
+                        type: boolean
+                      waived:
+                        description: "It may pass short of requests, by onInconclusive: Advance."
+                        type: boolean
+                    type: object
+                  hold:
+                    description: Why the rollout waits for `serin resume`.
+                    properties:
+                      message:
+                        description: The cause in a sentence.
+                        type: string
+                      reason:
+                        description: Suspended, TrafficOverridden or MaxIterationsReached.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  iterationEndsAt:
+                    description: When the current interval ends.
+                    format: date-time
+                    type: string
+                  iterations:
+                    default: 0
+                    description: Whole intervals spent undecided or blocked.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  knownShare:
+                    description: The share that it is known to have had. Less than this is someone else's write.
+                    format: int64
+                    maximum: 255.0
+                    minimum: 0.0
+                    type: integer
+                  ledger:
+                    description: The evidence that has been settled; absent before the first step.
+                    properties:
+                      openedAt:
+                        description: When the canary was first given traffic.
+                        format: date-time
+                        type: string
+                      stepOpenedAt:
+                        description: When the current step was decided on.
+                        format: date-time
+                        type: string
+                    required:
+                    - openedAt
+                    - stepOpenedAt
+                    type: object
+                  refreshAt:
+                    description: When status is next written if nothing happens.
+                    format: date-time
+                    type: string
+                  share:
+                    description: The share of the whole traffic that the canary is meant to have.
+                    format: int64
+                    maximum: 255.0
+                    minimum: 0.0
+                    type: integer
+                  splitReported:
+                    description: Whether a split far from the route's has been reported.
+                    type: boolean
+                  stage:
+                    description: What the rollout is doing.
+                    enum:
+                    - Starting
+                    - Shifting
+                    - Measuring
+                    - Promoting
+                    - RollingBack
+                    type: string
+                  tag:
+                    description: The tag that the rollout began with.
+                    type: string
+                  unjudged:
+                    description: Whether any step was left without enough evidence.
+                    type: boolean
+                  weight:
+                    description: The weight of the current step; 0 before the first.
+                    format: int64
+                    maximum: 255.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - iterationEndsAt
+                - knownShare
+                - refreshAt
+                - share
+                - stage
+                - weight
+                type: object
+              reason:
+                description: The cause of the phase, in one word.
+                type: string
+              rolloutId:
+                description: Identifies the current or last rollout. Controls name it.
+                type: string
+              stableRevision:
+                description: The revision that a rollback returns to.
+                type: string
+              target:
+                description: What serin remembers about the target between rollouts.
+                properties:
+                  generation:
+                    default: 0
+                    description: The target's generation at the last transition. Older copies of it are ignored.
+                    format: int64
+                    type: integer
+                  heldScales:
+                    description: Revisions whose minimum scale serin holds, with what to restore.
+                    items:
+                      properties:
+                        original:
+                          description: Its own minimum scale; absent if it had none.
+                          format: int64
+                          minimum: 0.0
+                          type: integer
+                        revision:
+                          description: The revision.
+                          type: string
+                      required:
+                      - revision
+                      type: object
+                    type: array
+                  inherited:
+                    description: Shares that revisions newer than stable had before serin came, and may keep.
+                    items:
+                      properties:
+                        percent:
+                          description: Its share of the whole traffic.
+                          format: int64
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                        revision:
+                          description: The revision.
+                          type: string
+                      required:
+                      - percent
+                      - revision
+                      type: object
+                    type: array
+                  lastCandidate:
+                    description: The last revision that started a rollout, and so starts no other by itself.
+                    type: string
+                  parked:
+                    description: >-
+                      Entries that were removed to let a rollback land, and return when their
+                      revision is Ready.
+                    items:
+                      description: An entry of `spec.traffic` as it is stored, not yet checked.
+                      properties:
+                        latestRevision:
+                          description: Whether the share follows the latest ready revision instead.
+                          type: boolean
+                        percent:
+                          description: The share, from 0 to 100.
+                          format: int64
+                          type: integer
+                        revisionName:
+                          description: The revision that takes this share.
+                          type: string
+                        tag:
+                          description: A name under which the entry has its own URL.
+                          type: string
+                      type: object
+                    type: array
+                  previousStable:
+                    description: The revision that `serin undo` returns to.
+                    type: string
+                  uid:
+                    description: The UID of the object that this config holds.
+                    type: string
+                required:
+                - uid
+                type: object
+            type: object
+        required:
+        - spec
+        title: CanaryConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
