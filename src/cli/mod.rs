@@ -1,5 +1,7 @@
 //! The command line: one file a command.
 
+#[allow(dead_code)]
+mod connection;
 mod crds;
 
 use std::io::{self, Write};
@@ -13,6 +15,8 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    cluster: connection::ClusterArgs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -31,7 +35,9 @@ pub(crate) type Outcome = Result<ExitCode, Failure>;
 
 pub fn main() -> ExitCode {
     crate::tls::install_provider();
-    let outcome = match Cli::parse().command {
+    #[allow(unused_variables)]
+    let Cli { command, cluster } = Cli::parse();
+    let outcome = match command {
         Command::Crds => crds::run(),
     };
     outcome.unwrap_or_else(|failure| {

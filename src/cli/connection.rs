@@ -1,0 +1,247 @@
+//! Reaching the cluster as kubectl does, and saying plainly why that failed.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config, ResourceExt};
+
+use super::Failure;
+use crate::api::{CanaryConfig, format_duration, parse_duration};
+use crate::traffic::{is_dns_label, is_object_name};
+
+/// The flags that choose a cluster. They may stand before or after the command.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct ClusterArgs {
+    /// The namespace [default: the context's; for `run`, all]
+    #[arg(short, long, global = true, value_parser = namespace_name)]
+    pub namespace: Option<String>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// How long the API server may take over one request
+    #[arg(long, global = true, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    pub request_timeout: Duration,
+}
+
+fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let valid = is_dns_label(text).then(|| text.to_owned());
+    valid.ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
+}
+
+/// Parses a CanaryConfig's name, also as `kubectl get -o name` prints it.
+pub(crate) fn config_name(text: &str) -> Result<String, &'static str> {
+    let name = match text.split_once('/') {
+        Some((kind, name)) => {
+            let kind = kind.strip_suffix(".serin.dev").unwrap_or(kind);
+            let ours = ["scc", "canaryconfig", "canaryconfigs"].contains(&kind);
+            ours.then_some(name)
+                .ok_or("give the name of a CanaryConfig alone, and its namespace with -n")?
+        }
+        None => text,
+    };
+    let valid = is_object_name(name).then(|| name.to_owned());
+    valid.ok_or("a name has lower-case letters, digits, dashes and dots")
+}
+
+impl ClusterArgs {
+    /// The client's settings: from a kubeconfig, or in a pod without one, from its ServiceAccount.
+    pub(crate) async fn config(&self) -> Result<Config, Failure> {
+        let read = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let named = std::env::var_os("KUBECONFIG").is_some_and(|value| !value.is_empty());
+        let chosen = named || self.kubeconfig.is_some() || self.context.is_some();
+        let kubeconfig = match read {
+            Ok(kubeconfig) => kubeconfig,
+            Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath) if !chosen => {
+                return Config::incluster().map_err(|_| {
+                    let advice = "pass --kubeconfig, set KUBECONFIG, or create ~/.kube/config";
+                    Failure(format!("no cluster is configured: {advice}"))
+                });
+            }
+            Err(KubeconfigError::ReadConfig(error, path)) => {
+                let path = path.display();
+                return Err(Failure(format!("cannot read kubeconfig {path}: {error}")));
+            }
+            // The rest of a parser's message quotes the file, which holds credentials.
+            Err(error) => {
+                let error = error.to_string();
+                return Err(Failure(error.lines().next().unwrap_or_default().into()));
+            }
+        };
+        let contexts: Vec<_> = kubeconfig.contexts.iter().map(|c| &*c.name).collect();
+        let contexts = match contexts.join(", ") {
+            none if none.is_empty() => "it has no contexts".to_owned(),
+            names => format!("choose one with --context: {names}"),
+        };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        config.map_err(|error| {
+            Failure(match error {
+                KubeconfigError::CurrentContextNotSet => {
+                    format!("the kubeconfig has no current context; {contexts}")
+                }
+                KubeconfigError::LoadContext(name) => {
+                    format!("the kubeconfig has no context {name:?}; {contexts}")
+                }
+                other => format!("cannot use the kubeconfig: {other}"),
+            })
+        })
+    }
+
+    /// Makes a client. Nothing is sent yet.
+    pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
+        let config = self.config().await?;
+        let server = config.cluster_url.to_string();
+        let namespace = self.namespace.as_ref().unwrap_or(&config.default_namespace);
+        Ok(Connection {
+            namespace: namespace.clone(),
+            server: server.trim_end_matches('/').to_owned(),
+            deadline: self.request_timeout,
+            client: Client::try_from(config)
+                .map_err(|error| Failure(format!("cannot use the kubeconfig: {error}")))?,
+        })
+    }
+}
+
+/// One cluster, and the namespace that the person means.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub client: Client,
+    pub namespace: String,
+    /// The API server's URL.
+    pub server: String,
+    deadline: Duration,
+}
+
+/// Why a request to the API server failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CallError {
+    /// The cluster does not serve this kind of object.
+    #[error(
+        "the cluster has no CanaryConfig CRD; install it: serin crds | kubectl apply --server-side -f -"
+    )]
+    NoCrd,
+    #[error("{0}")]
+    NotFound(String),
+    /// The credentials were not accepted, or do not allow it.
+    #[error("{0}")]
+    Denied(String),
+    /// Trying again may help.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Connection {
+    /// The CanaryConfigs of one namespace or of all. Untyped, so that one which this release
+    /// cannot read does not hide the others.
+    pub(crate) fn configs(&self, namespace: Option<&str>) -> Api<DynamicObject> {
+        let (client, resource) = (self.client.clone(), ApiResource::erase::<CanaryConfig>(&()));
+        match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        }
+    }
+
+    /// Sends a request, within the deadline.
+    pub(crate) async fn call<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, CallError> {
+        match tokio::time::timeout(self.deadline, request).await {
+            Ok(reply) => reply.map_err(|error| self.explain(&error)),
+            Err(_) => Err(CallError::Unavailable(format!(
+                "the cluster at {} did not answer within {}",
+                self.server,
+                format_duration(self.deadline)
+            ))),
+        }
+    }
+
+    /// The CanaryConfig of this name. If there is none, the error names those that there are.
+    pub(crate) async fn get(&self, name: &str) -> Result<CanaryConfig, CallError> {
+        let api = self.configs(Some(&self.namespace));
+        match self.call(api.get(name)).await {
+            Ok(object) => object.try_parse().map_err(|error| {
+                CallError::Other(format!("cannot read CanaryConfig {name}: {error}"))
+            }),
+            Err(CallError::NotFound(_)) => {
+                let some = self.call(api.list(&ListParams::default().limit(10))).await;
+                let names: Vec<_> = some.iter().flatten().map(|c| c.name_any()).collect();
+                let advice = match names.join(", ") {
+                    none if none.is_empty() => "`serin status -A` lists all namespaces".to_owned(),
+                    names => format!("it has {names}"),
+                };
+                Err(CallError::NotFound(format!(
+                    "namespace {} has no CanaryConfig {name}; {advice}",
+                    self.namespace
+                )))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn explain(&self, error: &kube::Error) -> CallError {
+        let server = &self.server;
+        match error {
+            kube::Error::Api(status) => {
+                let message = status.message.trim();
+                // A missing object is named in the reply; a missing kind is not.
+                let named = status.details.as_ref().is_some_and(|d| !d.name.is_empty());
+                match status.code {
+                    404 if named => CallError::NotFound(message.to_owned()),
+                    404 => CallError::NoCrd,
+                    401 => CallError::Denied(format!(
+                        "the cluster at {server} does not accept your credentials; log in again"
+                    )),
+                    403 => CallError::Denied(format!(
+                        "{message}; ask for a Role that allows it, or choose another --context"
+                    )),
+                    410 | 429 | 500.. => CallError::Unavailable(format!(
+                        "the cluster at {server} cannot answer now: {message}"
+                    )),
+                    _ => CallError::Other(format!("the cluster refused the request: {message}")),
+                }
+            }
+            kube::Error::Auth(cause) => {
+                CallError::Denied(format!("cannot get credentials for {server}: {cause}"))
+            }
+            kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {
+                let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                let cause = causes.last().unwrap_or(error);
+                CallError::Unavailable(format!("cannot reach the cluster at {server}: {cause}"))
+            }
+            other => CallError::Other(format!("unexpected reply from {server}: {other}")),
+        }
+    }
+}
+
+/// Runs a command that waits on the network.
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().build();
+    let runtime = runtime.map_err(|error| Failure(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process alive past its deadline.
+    runtime.shutdown_background();
+    result
+}
