@@ -12,5 +12,6 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 pub mod rollout;
+mod text;
 mod tls;
 pub mod traffic;

@@ -3,6 +3,9 @@
 #[allow(dead_code)]
 mod connection;
 mod crds;
+#[allow(dead_code)]
+mod manifest;
+mod validate;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -23,6 +26,8 @@ struct Cli {
 enum Command {
     /// Print the CanaryConfig CRD
     Crds,
+    /// Check manifests offline, by the API server's rules and serin's own
+    Validate(validate::Args),
 }
 
 /// Why a command could not do its job: a usage or connection error, which exits with 2.
@@ -39,6 +44,7 @@ pub fn main() -> ExitCode {
     let Cli { command, cluster } = Cli::parse();
     let outcome = match command {
         Command::Crds => crds::run(),
+        Command::Validate(args) => validate::run(args),
     };
     outcome.unwrap_or_else(|failure| {
         let _ = writeln!(io::stderr(), "error: {failure}");
@@ -58,4 +64,9 @@ pub(crate) fn print(text: &str) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// Writes a line to standard error, where a failure to write has nowhere to be reported.
+pub(crate) fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }

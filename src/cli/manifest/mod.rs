@@ -1,0 +1,204 @@
+//! Reading manifests as people save them.
+
+mod advice;
+mod check;
+mod metadata;
+mod parse;
+mod schema;
+mod source;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::Value;
+
+pub(crate) use source::Source;
+use tree::{Node, Shape};
+
+use super::Failure;
+use crate::api::{CanaryConfig, Plan};
+use crate::text::{closest, excerpt};
+
+const MAX_PROBLEMS: usize = 100;
+
+/// The one valid CanaryConfig in a file, or the one called `name` or `namespace/name`, without its
+/// status. The path `-` is standard input.
+pub(crate) fn read_config(
+    path: &Path,
+    name: Option<&str>,
+) -> Result<(CanaryConfig, Plan), Failure> {
+    select(&Source::read(path)?, name)
+}
+
+fn select(source: &Source, name: Option<&str>) -> Result<(CanaryConfig, Plan), Failure> {
+    let file = &source.name;
+    let objects = objects(&source.text).map_err(|problem| Failure(problem.in_file(file)))?;
+    let ours: Vec<_> = objects.iter().filter(|object| object.is_ours()).collect();
+    let is_chosen = |it: &&&Object| name.is_none_or(|name| it.name() == name || it.title() == name);
+    let titles: Vec<_> = ours.iter().take(20).map(|object| object.title()).collect();
+    let titles = titles.join(", ") + if ours.len() > 20 { ", …" } else { "" };
+    match ours.iter().filter(is_chosen).collect::<Vec<_>>()[..] {
+        [chosen] => chosen.config().map_err(|problems| {
+            let lines: Vec<_> = problems.iter().map(|it| it.in_file(file)).collect();
+            format!("{} is not valid\n{}", chosen.title(), lines.join("\n"))
+        }),
+        [] if ours.is_empty() => Err(none_found(file, objects.iter().any(Object::is_importable))),
+        [] => Err(format!(
+            "{file} has no CanaryConfig called {}; it has {titles}",
+            excerpt(name.unwrap_or_default())
+        )),
+        _ => Err(format!(
+            "{file} has several CanaryConfigs; name one of {titles}"
+        )),
+    }
+    .map_err(Failure)
+}
+
+pub(crate) fn none_found(files: &str, importable: bool) -> String {
+    let hint = match importable {
+        true => "; `serin import` converts the Fission or Flagger objects that are there",
+        false => "",
+    };
+    format!("no serin.dev CanaryConfig in {files}{hint}")
+}
+
+/// The objects in a text, with lists unpacked and empty documents left out.
+pub(crate) fn objects(text: &str) -> Result<Vec<Object>, Problem> {
+    fn unpack(node: &Node, objects: &mut Vec<Object>) -> Result<(), Problem> {
+        match (&*node.shape, node.get("items")) {
+            (Shape::List(items), _) => items.iter().try_for_each(|item| unpack(item, objects))?,
+            (Shape::Map(_), Some(items)) if Object(node.clone()).kind().ends_with("List") => {
+                unpack(items, objects)?;
+            }
+            (Shape::Map(_), _) => objects.push(Object(node.clone())),
+            (Shape::Scalar(Value::Null), _) => {}
+            (Shape::Scalar(_), _) => {
+                let message = "is not a Kubernetes object, which has an apiVersion and a kind";
+                return Err(Problem::at(node.line, message));
+            }
+        }
+        Ok(())
+    }
+    let mut objects = Vec::new();
+    for document in parse::documents(text)? {
+        unpack(&document, &mut objects)?;
+    }
+    Ok(objects)
+}
+
+/// A Kubernetes object of any kind, as it was written.
+#[derive(Debug)]
+pub(crate) struct Object(Node);
+
+impl Object {
+    pub fn kind(&self) -> &str {
+        self.header("kind")
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.header("apiVersion")
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata("name")
+    }
+
+    /// `namespace/name`, or the name alone, fit to print.
+    pub fn title(&self) -> String {
+        match (self.metadata("namespace"), self.name()) {
+            (_, "") => format!("the object on line {}", self.0.line),
+            ("", name) => excerpt(name),
+            (namespace, name) => format!("{}/{}", excerpt(namespace), excerpt(name)),
+        }
+    }
+
+    pub fn line_of(&self, field: &str) -> usize {
+        self.0.line_of(field)
+    }
+
+    pub fn to_value(&self) -> Value {
+        self.0.to_value()
+    }
+
+    /// Whether it was meant to be serin's. A slip in its kind or apiVersion must be reported, where
+    /// skipping it as another's would let it pass.
+    pub fn is_ours(&self) -> bool {
+        let group = self.api_version().split_once('/').map(|(group, _)| group);
+        let names_us = self.api_version().to_lowercase().starts_with("serin");
+        let has_our_kind = closest(self.kind(), ["CanaryConfig"]).is_some();
+        let has_our_spec = || {
+            self.0
+                .get("spec")
+                .is_some_and(|it| it.get("targetRef").is_some())
+        };
+        match group {
+            Some(group) => closest(group, ["serin.dev"]).is_some() || (names_us && has_our_kind),
+            None => names_us || has_our_kind || (self.kind().is_empty() && has_our_spec()),
+        }
+    }
+
+    pub fn is_importable(&self) -> bool {
+        matches!(
+            (self.api_version().split('/').next(), self.kind()),
+            (Some("fission.io"), "CanaryConfig") | (Some("flagger.app"), "Canary")
+        )
+    }
+
+    pub fn config(&self) -> Result<(CanaryConfig, Plan), Vec<Problem>> {
+        check::config(&self.0)
+    }
+
+    /// A top-level text, even under a misspelt key.
+    fn header(&self, key: &str) -> &str {
+        let misspelt = || {
+            self.0
+                .fields()
+                .find(|(name, _)| closest(name, [key]).is_some())
+        };
+        let node = self.0.get(key).or_else(|| Some(misspelt()?.1));
+        node.and_then(Node::as_str).unwrap_or_default()
+    }
+
+    fn metadata(&self, key: &str) -> &str {
+        let node = self
+            .0
+            .get("metadata")
+            .and_then(|metadata| metadata.get(key));
+        node.and_then(Node::as_str).unwrap_or_default()
+    }
+}
+
+/// One thing that is wrong at one place in a file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Problem {
+    pub line: usize,
+    /// A path such as `spec.steps[1].weight`; empty for a fault of the file as a whole.
+    pub field: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(line: usize, field: &str, message: impl Into<String>) -> Self {
+        Self {
+            line,
+            field: field.to_owned(),
+            message: message.into(),
+        }
+    }
+
+    pub fn at(line: usize, message: impl Into<String>) -> Self {
+        Self::new(line, "", message)
+    }
+
+    /// In the form that editors and CI systems link to.
+    pub fn in_file(&self, file: &str) -> String {
+        let colon = if self.field.is_empty() { "" } else { ": " };
+        format!(
+            "{file}:{}: {}{colon}{}",
+            self.line, self.field, self.message
+        )
+    }
+}

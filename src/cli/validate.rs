@@ -1,0 +1,165 @@
+//! `serin validate`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::manifest::{self, Object, Problem, Source};
+use super::{Failure, Outcome, print};
+use crate::api::TargetRef;
+use crate::text::{closest, excerpt};
+
+/// The API server takes any target, so a slip in one would show only after it was applied.
+const TARGETS: [(&str, &str); 5] = [
+    ("Service", "serving.knative.dev/v1"),
+    ("HTTPRoute", "gateway.networking.k8s.io/v1"),
+    ("GRPCRoute", "gateway.networking.k8s.io/v1"),
+    ("HTTPTrigger", "fission.io/v1"),
+    ("ElpioService", "elpio.io/v1alpha1"),
+];
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A YAML or JSON file, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t = Format::Text)]
+    output: Format,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    valid: bool,
+    configs: Vec<Config>,
+    problems: Vec<Finding>,
+    warnings: Vec<Finding>,
+    /// Why there is no answer for a file, or no config in any.
+    errors: Vec<String>,
+    #[serde(skip)]
+    importable: bool,
+}
+
+#[derive(Serialize)]
+struct Config {
+    file: String,
+    line: usize,
+    name: String,
+    valid: bool,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    file: String,
+    #[serde(flatten)]
+    problem: Problem,
+}
+
+pub(super) fn run(args: Args) -> Outcome {
+    let mut report = Report::default();
+    let mut names = Vec::new();
+    for path in &args.files {
+        match Source::read(path) {
+            Ok(source) => {
+                report.check(&source);
+                names.push(source.name);
+            }
+            Err(failure) => report.errors.push(failure.0),
+        }
+    }
+    let is_unreadable = !report.errors.is_empty();
+    if report.configs.is_empty() && report.problems.is_empty() && !is_unreadable {
+        let error = manifest::none_found(&names.join(", "), report.importable);
+        report.errors.push(error);
+    }
+    report.valid = report.problems.is_empty() && report.errors.is_empty();
+    match args.output {
+        Format::Text => print(&report.text())?,
+        Format::Json => print(&format!("{:#}\n", serde_json::json!(report)))?,
+    }
+    if is_unreadable {
+        return Err(Failure(report.errors.join("\nerror: ")));
+    }
+    if let Some(error) = report.errors.first() {
+        super::tell(&format!("error: {error}"));
+    }
+    Ok(ExitCode::from(u8::from(!report.valid)))
+}
+
+impl Report {
+    fn check(&mut self, source: &Source) {
+        let finding = |problem| Finding {
+            file: source.name.clone(),
+            problem,
+        };
+        let objects = match manifest::objects(&source.text) {
+            Ok(objects) => objects,
+            Err(problem) => return self.problems.push(finding(problem)),
+        };
+        self.importable |= objects.iter().any(Object::is_importable);
+        for object in objects.iter().filter(|object| object.is_ours()) {
+            let checked = object.config();
+            self.configs.push(Config {
+                file: source.name.clone(),
+                line: object.line_of(""),
+                name: object.title(),
+                valid: checked.is_ok(),
+            });
+            match checked {
+                Ok((_, plan)) => {
+                    let warning = unsupported(&plan.target).map(|(field, message)| {
+                        Problem::new(object.line_of(field), field, message)
+                    });
+                    self.warnings.extend(warning.map(finding));
+                }
+                Err(problems) => self.problems.extend(problems.into_iter().map(finding)),
+            }
+        }
+    }
+
+    fn text(&self) -> String {
+        let mut text = String::new();
+        for Config {
+            file, line, name, ..
+        } in self.configs.iter().filter(|config| config.valid)
+        {
+            let _ = writeln!(text, "{file}:{line}: {name} is valid");
+        }
+        for Finding { file, problem } in &self.warnings {
+            let _ = writeln!(text, "warning: {}", problem.in_file(file));
+        }
+        for Finding { file, problem } in &self.problems {
+            let _ = writeln!(text, "{}", problem.in_file(file));
+        }
+        text
+    }
+}
+
+fn unsupported(target: &TargetRef) -> Option<(&'static str, String)> {
+    let kinds = TARGETS.map(|(kind, _)| kind);
+    let Some((_, api_version)) = TARGETS.iter().find(|(kind, _)| *kind == target.kind) else {
+        let advice = match closest(&target.kind, kinds) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("use one of {}", kinds.join(", ")),
+        };
+        let message = format!(
+            "serin cannot roll out a {}: {advice}",
+            excerpt(&target.kind)
+        );
+        return Some(("spec.targetRef.kind", message));
+    };
+    (api_version.split('/').next() != Some(target.group())).then(|| {
+        let (kind, given) = (&target.kind, excerpt(&target.api_version));
+        let message =
+            format!("serin cannot roll out a {kind} of {given}: did you mean {api_version}?");
+        ("spec.targetRef.apiVersion", message)
+    })
+}
