@@ -11,6 +11,7 @@ pub mod analysis;
 pub mod api;
 #[doc(hidden)]
 pub mod cli;
+mod import;
 pub mod rollout;
 mod text;
 mod tls;

@@ -20,6 +20,9 @@ pub use control::{Control, Verb};
 pub use crd::crd;
 pub use duration::{DurationError, DurationText, format_duration, parse_duration};
 pub use evidence::*;
+pub(crate) use limits::{
+    MAX_CHECKS, MAX_DESTINATIONS, MAX_HOOKS, MAX_ITERATIONS, MAX_QUERY_LENGTH,
+};
 pub use metrics::{HistogramUnit, MatchOperator, Matcher, MetricsSpec, Preset};
 pub use phase::{Phase, Reason};
 pub use plan::{Check, CheckRule, Criteria, FailureCodes, Hook, Plan, Step};
@@ -33,6 +36,7 @@ pub use status::{
     Replicas, RolloutRecord, StepOutcome, StepRecord,
 };
 pub use template::{QueryTemplate, Variable};
+pub(crate) use validate::MAX_HOOK_TIMEOUT;
 pub use validate::{InvalidSpec, Problem};
 
 /// A moment, always passed in: nothing that decides reads a clock.

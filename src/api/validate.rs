@@ -14,7 +14,7 @@ use crate::traffic::{Percent, is_dns_label, is_object_name};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const DEFAULT_HOOK_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HOOK_TIMEOUT: Duration = Duration::from_secs(300);
+pub(crate) const MAX_HOOK_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One thing that is wrong with a spec.
 #[derive(Debug, Clone, PartialEq, Eq)]

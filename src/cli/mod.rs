@@ -3,6 +3,7 @@
 #[allow(dead_code)]
 mod connection;
 mod crds;
+mod import;
 #[allow(dead_code)]
 mod manifest;
 mod validate;
@@ -28,6 +29,8 @@ enum Command {
     Crds,
     /// Check manifests offline, by the API server's rules and serin's own
     Validate(validate::Args),
+    /// Convert Fission CanaryConfigs and Flagger Canaries, and list what changes
+    Import(import::Args),
 }
 
 /// Why a command could not do its job: a usage or connection error, which exits with 2.
@@ -45,6 +48,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Crds => crds::run(),
         Command::Validate(args) => validate::run(args),
+        Command::Import(args) => import::run(args),
     };
     outcome.unwrap_or_else(|failure| {
         let _ = writeln!(io::stderr(), "error: {failure}");

@@ -1,0 +1,328 @@
+//! `serin import`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::manifest::{self, Object, Source};
+use super::{Failure, Outcome, print, tell};
+use crate::api::CanaryConfigSpec;
+use crate::import::{Converted, fission, flagger};
+use crate::text::excerpt;
+
+/// Metadata that belongs to the stored original, and that nobody wrote.
+const SERVER_METADATA: [&str; 6] = [
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// The order in which people write these keys. Any other follows, by name.
+const KEY_ORDER: [&str; 17] = [
+    "apiVersion",
+    "kind",
+    "name",
+    "namespace",
+    "metadata",
+    "targetRef",
+    "stableRevision",
+    "canaryRevision",
+    "weightIncrement",
+    "steps",
+    "interval",
+    "failureThreshold",
+    "failureCodes",
+    "when",
+    "url",
+    "query",
+    "percentile",
+];
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// A YAML or JSON file, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// How to print the CanaryConfigs
+    #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
+    output: Format,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+pub(super) fn run(args: Args) -> Outcome {
+    let sources = args.files.iter().map(|path| Source::read(path));
+    let imported = import(&sources.collect::<Result<Vec<_>, _>>()?);
+    print(&render(&imported.configs, args.output)?)?;
+    imported.notes.iter().for_each(|note| tell(note));
+    imported
+        .errors
+        .iter()
+        .for_each(|error| tell(&format!("error: {error}")));
+    Ok(ExitCode::from(u8::from(!imported.errors.is_empty())))
+}
+
+#[derive(Debug, Default)]
+struct Imported {
+    configs: Vec<Value>,
+    notes: Vec<String>,
+    errors: Vec<String>,
+}
+
+fn import(sources: &[Source]) -> Imported {
+    let mut imported = Imported::default();
+    let mut objects = Vec::new();
+    for Source { name, text } in sources {
+        match manifest::objects(text) {
+            Ok(found) => objects.extend(found.into_iter().map(|object| (name, object))),
+            Err(problem) => imported.errors.push(problem.in_file(name)),
+        }
+    }
+    let is_template =
+        |it: &Object| it.kind() == "MetricTemplate" && it.api_version().starts_with("flagger.app/");
+    let templates = objects.iter().filter(|(_, object)| is_template(object));
+    let templates: Vec<_> = templates.map(|(_, object)| object.to_value()).collect();
+    for (file, object) in objects.iter().filter(|(_, object)| !is_template(object)) {
+        let title = object.title();
+        let place = |text: &str| {
+            let field = text.split_once(": ").map_or("", |(field, _)| field);
+            format!("{file}:{}: {title}: {text}", object.line_of(field))
+        };
+        if !object.is_importable() {
+            let (kind, version) = (excerpt(object.kind()), excerpt(object.api_version()));
+            let note = format!("skipped: kind \"{kind}\" of \"{version}\" is not imported");
+            imported.notes.push(place(&note));
+            continue;
+        }
+        match convert(object, &templates) {
+            Ok((config, notes)) => {
+                imported.configs.push(config);
+                imported.notes.extend(notes.iter().map(|note| place(note)));
+            }
+            Err(error) => imported.errors.push(place(&error)),
+        }
+    }
+    if imported.configs.is_empty() && imported.errors.is_empty() {
+        let names: Vec<_> = sources.iter().map(|source| source.name.as_str()).collect();
+        let error = format!(
+            "no Fission CanaryConfig or Flagger Canary in {}",
+            names.join(", ")
+        );
+        imported.errors.push(error);
+    }
+    imported
+}
+
+fn convert(object: &Object, templates: &[Value]) -> Result<(Value, Vec<String>), String> {
+    let original = object.to_value();
+    let converted = match object.kind() {
+        "Canary" => flagger::convert(&original, templates),
+        _ => fission::convert(&original).map(|mut converted| {
+            fission::respect_outcome(&original, &mut converted);
+            converted
+        }),
+    };
+    let Converted { spec, mut notes } = converted.map_err(|error| error.to_string())?;
+    let config = json!({
+        "apiVersion": "serin.dev/v1alpha1",
+        "kind": "CanaryConfig",
+        "metadata": metadata(&original["metadata"], &mut notes),
+        "spec": without_defaults(&spec),
+    });
+    for key in original.as_object().into_iter().flat_map(|it| it.keys()) {
+        if config.get(key).is_none() && key != "status" {
+            notes.push(format!(
+                "{}: not carried over: check its indentation",
+                excerpt(key)
+            ));
+        }
+    }
+    // The metadata is the original's, and nothing has checked it yet.
+    for written in manifest::objects(&config.to_string()).map_err(|problem| problem.message)? {
+        if let Some(problem) = written.config().err().into_iter().flatten().next() {
+            return Err(format!("{}: {}", problem.field, problem.message));
+        }
+    }
+    Ok((config, notes))
+}
+
+fn metadata(original: &Value, notes: &mut Vec<String>) -> Value {
+    let mut kept = json!({});
+    for (key, value) in original.as_object().into_iter().flatten() {
+        let mut value = value.clone();
+        if let Some(entries) = value.as_object_mut() {
+            entries.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        match key.as_str() {
+            _ if value.is_null()
+                || value == json!({})
+                || SERVER_METADATA.contains(&key.as_str()) => {}
+            "name" | "generateName" | "namespace" | "labels" | "annotations" => kept[key] = value,
+            _ => notes.push(format!("metadata.{}: not carried over", excerpt(key))),
+        }
+    }
+    kept
+}
+
+fn without_defaults(spec: &CanaryConfigSpec) -> Value {
+    let least = json!({"targetRef": spec.target_ref});
+    let defaults = serde_json::from_value::<CanaryConfigSpec>(least);
+    let defaults = defaults.map_or(Value::Null, |defaults| json!(defaults));
+    let mut spec = json!(spec);
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|key, value| key == "targetRef" || defaults[key] != *value);
+    }
+    spec
+}
+
+fn render(configs: &[Value], format: Format) -> Result<String, Failure> {
+    let json = |value: &Value| serde_json::to_string_pretty(&Tidy(value)).map(|text| text + "\n");
+    match (format, configs) {
+        (Format::Yaml, _) | (_, []) => {
+            let documents = configs
+                .iter()
+                .map(|config| serde_saphyr::to_string(&Tidy(config)));
+            let documents: Result<Vec<_>, _> = documents.collect();
+            documents
+                .map(|all| all.join("---\n"))
+                .map_err(|error| error.to_string())
+        }
+        (Format::Json, [config]) => json(config).map_err(|error| error.to_string()),
+        (Format::Json, _) => json(&json!({"apiVersion": "v1", "kind": "List", "items": configs}))
+            .map_err(|error| error.to_string()),
+    }
+    .map_err(|error| Failure(format!("cannot write the result: {error}")))
+}
+
+/// A value as a person would write it: keys in their usual order, and 10 for 10.0.
+struct Tidy<'a>(&'a Value);
+
+impl Serialize for Tidy<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().map(|(key, it)| (key, Tidy(it))).collect();
+                let rank = |key: &str| KEY_ORDER.iter().position(|known| *known == key);
+                fields.sort_by_key(|(key, _)| rank(key).unwrap_or(KEY_ORDER.len()));
+                serializer.collect_map(fields)
+            }
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Tidy)),
+            other => match other.as_f64() {
+                Some(real) if real.fract() == 0.0 && real.abs() < 1e15 => {
+                    serializer.serialize_i64(real as i64)
+                }
+                _ => other.serialize(serializer),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FISSION: &str = "\
+apiVersion: fission.io/v1
+kind: CanaryConfig
+metadata: {name: resize, namespace: media, uid: '1', finalizers: [x]}
+spec:
+  trigger: resize
+  oldfunction: resize-v1
+  newfunction: resize-v2
+  weightincrement: 30
+  duration: 1m
+  failurethreshold: 5
+";
+
+    fn imported(text: &str) -> Imported {
+        let (name, text) = ("in.yaml".to_owned(), text.to_owned());
+        import(&[Source { name, text }])
+    }
+
+    #[test]
+    fn writes_only_what_differs_from_the_defaults() {
+        let expected = "\
+apiVersion: serin.dev/v1alpha1
+kind: CanaryConfig
+metadata:
+  name: resize
+  namespace: media
+spec:
+  targetRef:
+    apiVersion: fission.io/v1
+    kind: HTTPTrigger
+    name: resize
+  stableRevision: resize-v1
+  canaryRevision: resize-v2
+  weightIncrement: 30
+  failureThreshold: 5
+  failureCodes:
+  - 4xx
+  - 5xx
+  maxIterations: 10000
+  metrics:
+    preset: fission
+  minRequests: 1
+  onInconclusive: Pause
+";
+        assert_eq!(
+            render(&imported(FISSION).configs, Format::Yaml).unwrap(),
+            expected
+        );
+    }
+
+    #[test]
+    fn names_the_line_of_each_note_and_each_skipped_object() {
+        let notes = imported(&format!("{FISSION}---\n{{apiVersion: v1, kind: Secret}}"))
+            .notes
+            .join("\n");
+        for expected in [
+            "in.yaml:10: media/resize: spec.failurethreshold: ",
+            "in.yaml:3: media/resize: metadata.finalizers: not carried over",
+            "in.yaml:12: the object on line 12: skipped: kind \"Secret\"",
+        ] {
+            assert!(notes.contains(expected), "{notes}");
+        }
+    }
+
+    #[test]
+    fn text_that_looks_like_another_type_stays_text_in_both_formats() {
+        for word in [
+            "no", "y", "on", "010", "1_000", "1e3", "0x1f", "0b1", "null", "1.0",
+        ] {
+            let labelled = FISSION.replace("uid: '1'", &format!("labels: {{'{word}': '{word}'}}"));
+            let configs = imported(&format!("{labelled}---\n{labelled}")).configs;
+            for format in [Format::Yaml, Format::Json] {
+                let written = manifest::objects(&render(&configs, format).unwrap()).unwrap();
+                assert_eq!(written.len(), 2);
+                let (config, _) = written[1].config().unwrap();
+                assert_eq!(json!(config.metadata.labels), json!({word: word}));
+            }
+        }
+    }
+
+    #[test]
+    fn one_that_cannot_be_converted_does_not_stop_the_others() {
+        let broken = FISSION.replace("name: resize,", "name: Resize,");
+        let result = imported(&format!("{broken}---\n{FISSION}"));
+        assert_eq!(result.configs.len(), 1);
+        assert!(result.errors[0].starts_with("in.yaml:3: media/Resize: metadata.name: must be"));
+    }
+
+    #[test]
+    fn finding_nothing_to_convert_is_an_error() {
+        assert_eq!(
+            imported("").errors,
+            ["no Fission CanaryConfig or Flagger Canary in in.yaml"]
+        );
+    }
+}

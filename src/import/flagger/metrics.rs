@@ -1,0 +1,206 @@
+//! Flagger's metrics as a failure threshold and checks.
+
+use serde_json::{Value, json};
+
+use super::{Draft, Fields, ImportError};
+use crate::api::{MAX_CHECKS, MAX_QUERY_LENGTH};
+use crate::text::excerpt;
+
+const SUCCESS_RATE: &str = "request-success-rate";
+const DURATION: &str = "request-duration";
+
+impl Draft {
+    pub(super) fn metrics(
+        &mut self,
+        analysis: &mut Fields,
+        canary: &Value,
+        templates: &[Value],
+    ) -> Result<(), ImportError> {
+        for mut metric in analysis.objects("metrics")? {
+            let name = metric.required_text("name")?;
+            let window = metric.text("interval")?;
+            let (min, max) = self.bounds(&mut metric, &name)?;
+            let query = query_of(&mut metric, canary, templates, window.as_deref())?;
+            let rule = match (query, name.as_str()) {
+                (Some(Ok(query)), _) if min.or(max).is_some() => {
+                    let message = "its query goes to the operator's Prometheus, whatever address or credentials it had";
+                    self.note(&metric, "", message);
+                    Ok(json!({"query": query, "min": min, "max": max}))
+                }
+                (Some(Ok(_)), _) => Err("it has no bound".to_owned()),
+                (Some(Err(reason)), _) => Err(reason),
+                (None, SUCCESS_RATE) => {
+                    self.built_in(&metric, window.is_some(), max.map(|_| "max"));
+                    self.success_rate(&metric, min.unwrap_or(0.0))?;
+                    metric.finish(&mut self.notes);
+                    continue;
+                }
+                (None, DURATION) => {
+                    self.built_in(&metric, window.is_some(), min.map(|_| "min"));
+                    let max = max
+                        .filter(|&max| max > 0.0)
+                        .ok_or("it has no maximum".to_owned());
+                    max.map(|max| json!({"latency": {"percentile": 99, "max": format!("{max}ms")}}))
+                }
+                (None, _) => Err("it is not built in, and has no query or templateRef".to_owned()),
+            };
+            match rule {
+                Ok(_) if self.len("checks") == MAX_CHECKS => {
+                    self.note(
+                        &metric,
+                        "",
+                        format!("not carried over: serin takes {MAX_CHECKS} checks"),
+                    );
+                }
+                Ok(mut check) => {
+                    check["name"] = self.name_in("checks", &metric, &name).into();
+                    self.push("checks", check);
+                    metric.finish(&mut self.notes);
+                }
+                Err(reason) => self.note(&metric, "", format!("not carried over: {reason}")),
+            }
+        }
+        if self.spec["failureThreshold"].is_null() {
+            let message =
+                format!("has no {SUCCESS_RATE}; serin always judges it, and allows 1 % of 5xx");
+            self.note(analysis, "metrics", message);
+        }
+        Ok(())
+    }
+
+    /// The older `threshold` is a minimum for the success rate, and a maximum for all else.
+    fn bounds(
+        &mut self,
+        metric: &mut Fields,
+        name: &str,
+    ) -> Result<(Option<f64>, Option<f64>), ImportError> {
+        let threshold = metric.number("threshold")?;
+        let Some(mut range) = metric.object("thresholdRange")? else {
+            let bound = Some(threshold.unwrap_or(0.0));
+            return Ok(if name == SUCCESS_RATE {
+                (bound, None)
+            } else {
+                (None, bound)
+            });
+        };
+        if threshold.is_some() {
+            self.note(
+                metric,
+                "threshold",
+                "not carried over: Flagger goes by thresholdRange",
+            );
+        }
+        let bounds = (range.number("min")?, range.number("max")?);
+        range.finish(&mut self.notes);
+        Ok(bounds)
+    }
+
+    fn built_in(&mut self, metric: &Fields, has_window: bool, odd_bound: Option<&str>) {
+        // On Knative, Flagger reads both from Kourier's Envoy, so those series are known to be there.
+        self.spec["metrics"] = json!({"preset": "kourier"});
+        if has_window {
+            let message =
+                "not carried over: serin counts requests from the start of a step, not in a window";
+            self.note(metric, "interval", message);
+        }
+        if let Some(bound) = odd_bound {
+            let message = "not carried over: serin does not fail a canary for doing too well";
+            self.note(metric, &format!("thresholdRange.{bound}"), message);
+        }
+    }
+
+    fn success_rate(&mut self, metric: &Fields, min: f64) -> Result<(), ImportError> {
+        if !(0.0..=100.0).contains(&min) {
+            return Err(metric.error("", format!("must be a percentage from 0 to 100, not {min}")));
+        }
+        // Rounded, since 100 - 99.9 is 0.0999… in binary.
+        let limit = ((100.0 - min) * 1e9).round() / 1e9;
+        let earlier = self.spec["failureThreshold"].as_f64();
+        if earlier.is_some() {
+            self.note(
+                metric,
+                "",
+                format!("is a second {SUCCESS_RATE}; the stricter one is kept"),
+            );
+        }
+        self.spec["failureThreshold"] = limit.min(earlier.unwrap_or(limit)).into();
+        Ok(())
+    }
+}
+
+/// The metric's own query in serin's variables, or why it cannot be had; none if it has no query.
+fn query_of(
+    metric: &mut Fields,
+    canary: &Value,
+    templates: &[Value],
+    window: Option<&str>,
+) -> Result<Option<Result<String, String>>, ImportError> {
+    let variables = metric.take("templateVariables").unwrap_or_default();
+    let query = match metric.object("templateRef")? {
+        Some(mut reference) => {
+            let name = reference.required_text("name")?;
+            let namespace = reference.text("namespace")?;
+            let namespace = namespace
+                .as_deref()
+                .or(canary["metadata"]["namespace"].as_str());
+            Some(template_query(&name, namespace, templates))
+        }
+        None => metric.text("query")?.map(Ok),
+    };
+    let value_of = |variable: &str| {
+        match variable {
+            "namespace" => Some("{{ namespace }}"),
+            "target" | "service" | "ingress" => Some("{{ target }}"),
+            // On Knative, Flagger puts the latest revision's name here.
+            "route" => Some("{{ canary }}"),
+            "name" => canary["metadata"]["name"].as_str(),
+            "interval" => Some(window.unwrap_or("1m")),
+            other => variables[other.strip_prefix("variables.")?].as_str(),
+        }
+        .map(str::to_owned)
+    };
+    Ok(query.map(|query| translate(query?.trim(), value_of)))
+}
+
+fn template_query(
+    name: &str,
+    namespace: Option<&str>,
+    templates: &[Value],
+) -> Result<String, String> {
+    let is_meant = |template: &&Value| {
+        let own = template["metadata"]["namespace"].as_str();
+        template["metadata"]["name"] == name && own.zip(namespace).is_none_or(|(a, b)| a == b)
+    };
+    let shown = excerpt(name);
+    let template = templates.iter().find(is_meant);
+    let template = template.ok_or(format!("add the MetricTemplate {shown} to the input"))?;
+    let spec = &template["spec"];
+    if spec["provider"]["type"] != "prometheus" {
+        return Err(format!("the MetricTemplate {shown} is not for Prometheus"));
+    }
+    let query = spec["query"].as_str().map(str::to_owned);
+    query.ok_or(format!("the MetricTemplate {shown} has no query"))
+}
+
+fn translate(query: &str, value_of: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut translated, mut rest) = (String::new(), query);
+    while let Some((before, opened)) = rest.split_once("{{") {
+        let (inside, after) = opened
+            .split_once("}}")
+            .ok_or("its query has a {{ without its }}")?;
+        let unknown = || format!("serin cannot fill in {{{{{}}}}}", excerpt(inside));
+        translated += before;
+        translated += &value_of(inside.trim()).ok_or_else(unknown)?;
+        rest = after;
+        if translated.len() > MAX_QUERY_LENGTH {
+            break;
+        }
+    }
+    translated += rest;
+    match translated.len() {
+        ..=MAX_QUERY_LENGTH => Ok(translated),
+        _ => Err(format!(
+            "its query is longer than {MAX_QUERY_LENGTH} characters"
+        )),
+    }
+}
