@@ -12,6 +12,8 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 mod import;
+#[allow(dead_code, unused_imports)]
+mod prometheus;
 pub mod rollout;
 mod text;
 mod tls;

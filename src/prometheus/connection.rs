@@ -1,0 +1,203 @@
+//! The address, TLS settings and credentials, from flags and from files that may be rotated.
+
+use std::fs;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, Identity, Url, redirect};
+
+use super::{Error, Options};
+
+const URL: &str = "--prometheus-url";
+const HEADER: &str = "--prometheus-header";
+const TOKEN: &str = "--prometheus-token-file";
+const PASSWORD: &str = "--prometheus-password-file";
+const CA: &str = "--prometheus-ca-file";
+const CERT: &str = "--prometheus-cert-file";
+const KEY: &str = "--prometheus-key-file";
+
+pub(super) struct Connection {
+    options: Options,
+    current: Mutex<(TlsFiles, prometheus_http_query::Client)>,
+}
+
+/// What one query is sent with.
+pub(super) struct Access {
+    pub(super) api: prometheus_http_query::Client,
+    pub(super) authorization: Option<HeaderValue>,
+    /// What must be cut from a server's messages, which may quote the request.
+    pub(super) secrets: Vec<String>,
+}
+
+#[derive(PartialEq)]
+struct TlsFiles {
+    authorities: Option<Vec<u8>>,
+    identity: Option<Vec<u8>>,
+}
+
+impl Connection {
+    pub(super) fn new(options: &Options) -> Result<Self, Error> {
+        authorization(options)?;
+        let files = TlsFiles::read(options)?;
+        let api = build(options, &files)?;
+        Ok(Self {
+            options: options.clone(),
+            current: Mutex::new((files, api)),
+        })
+    }
+
+    /// Reads the files again. They are a few small ones on a memory volume, so this does not block.
+    pub(super) fn access(&self) -> Result<Access, Error> {
+        let (authorization, mut secrets) = authorization(&self.options)?;
+        let headers = self.options.prometheus_header.iter();
+        let values = headers.filter_map(|header| header.0.split_once(':'));
+        secrets.extend(values.map(|(_, value)| value.trim().to_owned()));
+        secrets.retain(|secret| !secret.is_empty());
+
+        let files = TlsFiles::read(&self.options)?;
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if current.0 != files {
+            let api = build(&self.options, &files)?;
+            *current = (files, api);
+        }
+        Ok(Access {
+            api: current.1.clone(),
+            authorization,
+            secrets,
+        })
+    }
+}
+
+impl TlsFiles {
+    fn read(options: &Options) -> Result<Self, Error> {
+        let optional = |flag, path: Option<&Path>| path.map(|path| read(flag, path)).transpose();
+        let certificate = optional(CERT, options.prometheus_cert_file.as_deref())?;
+        let key = optional(KEY, options.prometheus_key_file.as_deref())?;
+        Ok(Self {
+            authorities: optional(CA, options.prometheus_ca_file.as_deref())?,
+            identity: (certificate.zip(key)).map(|pems| [pems.0, pems.1].join(&b'\n')),
+        })
+    }
+}
+
+fn build(options: &Options, files: &TlsFiles) -> Result<prometheus_http_query::Client, Error> {
+    crate::tls::install_provider();
+    let url = base_url(&options.prometheus_url.0)?;
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("serin/", env!("CARGO_PKG_VERSION")))
+        .default_headers(headers(options)?)
+        .redirect(redirect::Policy::none());
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        builder = builder.no_proxy();
+    }
+    if let Some(pem) = &files.authorities {
+        let authorities = Certificate::from_pem_bundle(pem).unwrap_or_default();
+        if authorities.is_empty() {
+            return Err(wrong(CA, "holds no PEM certificate"));
+        }
+        builder = builder.tls_certs_only(authorities);
+    } else if url.scheme() == "http" {
+        // Otherwise the system's store is loaded, and a minimal image has none.
+        builder = builder.tls_certs_only([]);
+    }
+    if let Some(pem) = &files.identity {
+        let unreadable = format!("must hold a PEM certificate, and {KEY} its unencrypted PEM key");
+        builder = builder.identity(Identity::from_pem(pem).map_err(|_| wrong(CERT, unreadable))?);
+    }
+    let http = builder.build().map_err(|error| {
+        let cause = root_cause(&error);
+        let problem = format!("cannot set up TLS ({cause}): check {CA}, {CERT} and {KEY}");
+        wrong(URL, problem)
+    })?;
+    prometheus_http_query::Client::from(http, url.as_str()).map_err(|_| malformed_url())
+}
+
+fn base_url(text: &str) -> Result<Url, Error> {
+    let mut url = Url::parse(text).map_err(|_| malformed_url())?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(malformed_url());
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        let problem = format!("must hold no credentials: use --prometheus-username and {PASSWORD}");
+        return Err(wrong(URL, problem));
+    }
+    if url.query().is_some() || url.fragment().is_some() {
+        return Err(wrong(URL, "must end with its path: remove the ? or # part"));
+    }
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(&path);
+    Ok(url)
+}
+
+fn malformed_url() -> Error {
+    wrong(
+        URL,
+        "must be an address like http://prometheus.monitoring:9090",
+    )
+}
+
+fn headers(options: &Options) -> Result<HeaderMap, Error> {
+    let parse = |text: &str| {
+        let (name, value) = text.split_once(':')?;
+        Some((name.trim().parse::<HeaderName>().ok()?, sensitive(value)?))
+    };
+    let malformed = || wrong(HEADER, "must be one line like 'X-Scope-OrgID: shop'");
+    (options.prometheus_header.iter())
+        .map(|header| parse(&header.0).ok_or_else(malformed))
+        .collect()
+}
+
+/// The `Authorization` header, and the secrets in it.
+fn authorization(options: &Options) -> Result<(Option<HeaderValue>, Vec<String>), Error> {
+    if let Some(path) = &options.prometheus_token_file {
+        let token = read_line(TOKEN, path)?.trim().to_owned();
+        let header = sensitive(&format!("Bearer {token}"))
+            .ok_or_else(|| wrong(TOKEN, "holds characters that a header cannot carry"))?;
+        return Ok((Some(header), vec![token]));
+    }
+    let (Some(user), Some(path)) = (
+        &options.prometheus_username,
+        &options.prometheus_password_file,
+    ) else {
+        return Ok((None, Vec::new()));
+    };
+    let password = read_line(PASSWORD, path)?;
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    let header = sensitive(&format!("Basic {encoded}"));
+    Ok((header, vec![encoded, password]))
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text.trim()).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+fn read_line(flag: &'static str, path: &Path) -> Result<String, Error> {
+    let text = String::from_utf8(read(flag, path)?).unwrap_or_default();
+    let line = text.trim_end_matches(['\r', '\n']);
+    if line.trim().is_empty() || line.contains('\n') {
+        let problem = format!("{} must hold one line of text", path.display());
+        return Err(wrong(flag, problem));
+    }
+    Ok(line.to_owned())
+}
+
+fn read(flag: &'static str, path: &Path) -> Result<Vec<u8>, Error> {
+    fs::read(path).map_err(|error| wrong(flag, format!("cannot read {}: {error}", path.display())))
+}
+
+fn wrong(flag: &'static str, problem: impl Into<String>) -> Error {
+    let problem = problem.into();
+    Error::Flag { flag, problem }
+}
+
+/// The innermost error says what happened; the outer ones add only the URL.
+pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(cause) = error.source() {
+        error = cause;
+    }
+    error.to_string()
+}

@@ -1,0 +1,278 @@
+//! One rollout's reading of one counter or histogram: searching, catching up, then keeping up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fetch::{Subject, Survey};
+use super::fold::{Dating, Fold, Series};
+use super::harvest::{Bound, Measure, Wish};
+use super::source::Source;
+use super::{Error, MINUTE, Millis, SECOND};
+use crate::analysis::Pair;
+use crate::api::{FailureCodes, HistogramUnit, Time, format_duration};
+use crate::rollout::Subscription;
+
+/// How far before the first needed increment a series' baseline is looked for.
+pub(super) const LOOKBACK: Millis = 10 * MINUTE;
+/// How far back increments are rebuilt after a restart or an outage.
+const BACKFILL: Millis = 60 * MINUTE;
+/// Reads overlap, since a sample becomes visible after its timestamp: by the length of a scrape, or
+/// by much more behind remote write.
+const LEAST_OVERLAP: Millis = 15 * SECOND;
+pub(super) const MOST_OVERLAP: Millis = 2 * MINUTE;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Goal {
+    Failures(FailureCodes),
+    Latency(Duration, HistogramUnit),
+}
+
+pub(super) struct Feed {
+    pub(super) subject: Arc<Subject>,
+    goal: Goal,
+    sources: Vec<Arc<Source>>,
+    /// The source that is being tried, or read.
+    current: usize,
+    reading: Option<Reading>,
+    state: State,
+    dating: Dating,
+    since: Time,
+    first_routed_at: Option<Millis>,
+    /// How many series it had when last counted.
+    pub(super) series: usize,
+    pub(super) turn: Turn,
+}
+
+struct Reading {
+    measure: Arc<Measure>,
+    fold: Fold,
+    read_until: Option<Millis>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum State {
+    Unread,
+    NotFound,
+    Failed(Error),
+    Current,
+}
+
+/// Where a feed or a check stands in the queue.
+#[derive(Debug, Default)]
+pub(super) struct Turn {
+    /// The poll that last asked for it.
+    pub(super) asked_at: Millis,
+    pub(super) in_flight: bool,
+    /// Whether this poll has yet to ask for it, or to ask again.
+    pub(super) due: bool,
+    /// Whether its last query took longer than a poll waits.
+    pub(super) slow: bool,
+    /// The part of a failed batch that it is tried with, until it succeeds.
+    pub(super) quarantine: Option<u64>,
+}
+
+impl Feed {
+    /// `sources` must not be empty.
+    pub(super) fn new(
+        subject: Arc<Subject>,
+        goal: Goal,
+        sources: Vec<Arc<Source>>,
+        subscription: &Subscription,
+    ) -> Self {
+        let origin = subscription.since.timestamp_millis();
+        Self {
+            subject,
+            goal,
+            sources,
+            current: 0,
+            reading: None,
+            state: State::Unread,
+            dating: Dating {
+                origin,
+                reported: origin,
+            },
+            since: subscription.since,
+            first_routed_at: (subscription.first_routed_at).map(|at| at.timestamp_millis()),
+            series: 0,
+            turn: Turn {
+                due: true,
+                ..Turn::default()
+            },
+        }
+    }
+
+    pub(super) fn follow(&mut self, subscription: &Subscription) {
+        self.since = subscription.since;
+        self.first_routed_at = (subscription.first_routed_at).map(|at| at.timestamp_millis());
+        self.turn.due = true;
+    }
+
+    pub(super) fn source(&self) -> &Arc<Source> {
+        &self.sources[self.current]
+    }
+
+    pub(super) fn sources(&self) -> &[Arc<Source>] {
+        &self.sources
+    }
+
+    pub(super) fn is_searching(&self) -> bool {
+        self.reading.is_none()
+    }
+
+    /// The time from which it needs samples.
+    pub(super) fn start(&self, now: Millis) -> Millis {
+        let earliest = now - BACKFILL;
+        let Some(Reading {
+            fold,
+            read_until: Some(read_until),
+            ..
+        }) = &self.reading
+        else {
+            return self.dating.origin.clamp(earliest, now) - LOOKBACK;
+        };
+        let until = (*read_until).clamp(earliest - LOOKBACK, now);
+        let whole = fold.sampled_until().unwrap_or(Millis::MIN);
+        whole.clamp(until - MOST_OVERLAP, until - LEAST_OVERLAP)
+    }
+
+    /// None while it is searching.
+    pub(super) fn wish(&self, now: Millis) -> Option<Wish> {
+        Some(Wish {
+            measure: Arc::clone(&self.reading.as_ref()?.measure),
+            start: self.start(now),
+            origin: self.dating.origin,
+        })
+    }
+
+    pub(super) fn surveyed(&mut self, survey: Survey, now: Millis) {
+        if survey.series == 0 {
+            self.current = (self.current + 1) % self.sources.len();
+            if self.current > 0 {
+                self.turn.due = true;
+            } else {
+                self.state = State::NotFound;
+                // Nothing has been there, so nothing that is settled needs looking for again.
+                let settled = self.since.timestamp_millis().min(now - MOST_OVERLAP);
+                self.dating.origin = self.dating.origin.max(settled);
+            }
+            return;
+        }
+        let measure = match &self.goal {
+            Goal::Failures(codes) => Measure::Codes(codes.clone()),
+            Goal::Latency(max, unit) => match highest_within(survey.bounds, *max, *unit) {
+                Ok(bound) => Measure::SlowerThan(bound),
+                Err(error) => return self.fail(error),
+            },
+        };
+        self.series = survey.series;
+        self.reading = Some(Reading {
+            measure: Arc::new(measure),
+            fold: Fold::new(self.dating, self.start(now)),
+            read_until: None,
+        });
+        self.state = State::Unread;
+        self.turn.due = true;
+    }
+
+    /// Takes the samples up to `end`, which is before the poll that asked if there is more to come.
+    pub(super) fn sampled(&mut self, series: Result<Vec<Series>, Error>, end: Millis) {
+        let Some(reading) = &mut self.reading else {
+            return;
+        };
+        let series = match series {
+            Ok(series) => series,
+            Err(error) => {
+                if matches!(self.goal, Goal::Latency(..)) {
+                    // A new pod may have other buckets: choose again among those that all have.
+                    self.reading = None;
+                    self.dating.origin = self.since.timestamp_millis();
+                    self.dating.reported = self.dating.origin;
+                }
+                return self.fail(error);
+            }
+        };
+        self.series = series.len();
+        reading.fold.add(series, self.first_routed_at);
+        reading.fold.trim(self.since, end);
+        reading.read_until = Some(end);
+        if end < self.turn.asked_at {
+            self.state = State::Unread;
+            self.turn.due = true;
+        } else {
+            self.state = State::Current;
+        }
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.state = State::Failed(error);
+    }
+
+    /// The timelines, or the state that stands in their way.
+    pub(super) fn report(&mut self, now: Millis, timeout: Duration) -> Result<Pair, State> {
+        if self.turn.is_overdue(now, timeout) && !matches!(self.state, State::Failed(_)) {
+            return Err(State::Failed(Error::Timeout(timeout)));
+        }
+        match (&self.state, &mut self.reading) {
+            (State::Current, Some(reading)) => {
+                reading
+                    .fold
+                    .trim(self.since, reading.read_until.unwrap_or(now));
+                Ok(reading.fold.report(now))
+            }
+            (State::NotFound, _) => {
+                self.dating.reported = self.dating.reported.max(now);
+                Err(State::NotFound)
+            }
+            (state, _) => Err(state.clone()),
+        }
+    }
+
+    /// The bound that a latency check's requests are held to.
+    pub(super) fn bucket(&self) -> Option<Duration> {
+        match (&self.goal, &*self.reading.as_ref()?.measure) {
+            (Goal::Latency(_, unit), Measure::SlowerThan(bound)) => duration(bound, *unit),
+            _ => None,
+        }
+    }
+}
+
+impl Turn {
+    /// Whether it has waited so long, in the queue or for its reply, that what it holds is stale.
+    pub(super) fn is_overdue(&self, now: Millis, timeout: Duration) -> bool {
+        let waited = u128::try_from(now - self.asked_at).unwrap_or(0);
+        self.in_flight && waited > timeout.as_millis()
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.due && !self.in_flight
+    }
+
+    pub(super) fn begin(&mut self, now: Millis) {
+        (self.asked_at, self.in_flight, self.due) = (now, true, false);
+    }
+}
+
+fn highest_within(bounds: Vec<Bound>, max: Duration, unit: HistogramUnit) -> Result<Bound, Error> {
+    let mut finite: Vec<_> = (bounds.into_iter())
+        .filter_map(|bound| Some((duration(&bound, unit)?, bound)))
+        .collect();
+    finite.sort_by_key(|(length, _)| *length);
+    let problem = match finite.first() {
+        Some((lowest, _)) => format!(
+            "the histogram's lowest bucket is {}: raise latency.max, or add a bucket",
+            format_duration(*lowest)
+        ),
+        None => "the histogram's series have no bucket in common".to_owned(),
+    };
+    let within = finite.into_iter().rfind(|(length, _)| *length <= max);
+    within.map(|found| found.1).ok_or(Error::Unusable(problem))
+}
+
+/// In whole microseconds, so that a bound of 0.3 is not a hair over 300ms.
+fn duration(bound: &Bound, unit: HistogramUnit) -> Option<Duration> {
+    let micros = match unit {
+        HistogramUnit::Seconds => bound.value * 1e6,
+        HistogramUnit::Milliseconds => bound.value * 1e3,
+    };
+    (micros.is_finite()).then(|| Duration::from_micros(micros.round() as u64))
+}

@@ -1,0 +1,244 @@
+//! The queries of one batch, and which rollout each series in the replies belongs to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::client::Purpose;
+use super::fold::{Series, Side};
+use super::harvest::{Bound, Claim, Harvest, Measure, Wish, address, hash};
+use super::reply::{Labels, ResultType, Row};
+use super::source::Source;
+use super::{Client, Error, Millis, promql};
+use crate::traffic::RevisionName;
+
+/// Whose series are wanted.
+#[derive(Debug, PartialEq)]
+pub(super) struct Subject {
+    pub(super) namespace: Arc<str>,
+    pub(super) revisions: Vec<(Side, RevisionName)>,
+}
+
+/// The series of one source for some rollouts, over a time.
+pub(super) struct Scope {
+    pub(super) source: Arc<Source>,
+    pub(super) subjects: Vec<Arc<Subject>>,
+    pub(super) start: Millis,
+    /// None for the server's own time, with `start` counted back from zero.
+    pub(super) end: Option<Millis>,
+}
+
+/// What one subject has in a source.
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    pub(super) series: usize,
+    /// The buckets that all its instances have.
+    pub(super) bounds: Vec<Bound>,
+}
+
+/// What to select, and whom the series go to.
+struct Claims {
+    matchers: Vec<String>,
+    by_key: HashMap<String, Vec<Claim>>,
+}
+
+impl Scope {
+    /// An instant query for the same series.
+    pub(super) fn describe(&self) -> String {
+        let matchers = self.named().matchers;
+        if self.source.joined {
+            let info = promql::selector("target_info", &matchers);
+            format!("{} and on (job, instance) {info}", self.source.selector([]))
+        } else {
+            self.source.selector(matchers)
+        }
+    }
+
+    pub(super) async fn survey(&self, client: &Client) -> Result<Vec<Survey>, Error> {
+        let mut surveys = Vec::from_iter(self.subjects.iter().map(|_| Survey::default()));
+        let Some(claims) = self.claims(client, ResultType::Vector).await? else {
+            return Ok(surveys);
+        };
+        let query = self.census(&self.source.selector(claims.matchers.clone()));
+        let mut bounds: HashMap<_, Vec<Bound>> = HashMap::new();
+        let visit = |row: Row<'_>| {
+            for claim in self.claims_on(&claims, &row.labels) {
+                let series = &mut surveys[claim.subject].series;
+                *series = series.saturating_add(row.value.map_or(0.0, |n| n.value) as usize);
+                if let Some(bound) = Bound::of(&row.labels) {
+                    let instance = hash(address(&row.labels));
+                    let known = bounds.entry((claim.subject, claim.side, instance));
+                    known.or_default().push(bound);
+                }
+            }
+        };
+        self.rows(client, &query, ResultType::Vector, visit).await?;
+        let mut common: HashMap<usize, Vec<Bound>> = HashMap::new();
+        for ((subject, ..), own) in bounds {
+            let shared = common.entry(subject).or_insert_with(|| own.clone());
+            shared.retain(|bound| own.iter().any(|other| other.value == bound.value));
+        }
+        for (subject, bounds) in common {
+            surveys[subject].bounds = bounds;
+        }
+        Ok(surveys)
+    }
+
+    /// Each subject's series, or why they cannot be counted.
+    pub(super) async fn samples(
+        &self,
+        client: &Client,
+        wishes: &[Wish],
+    ) -> Result<Vec<Result<Vec<Series>, Error>>, Error> {
+        let mut harvests = Vec::from_iter(wishes.iter().map(|_| Harvest::default()));
+        if let Some(claims) = self.claims(client, ResultType::Matrix).await? {
+            let matchers = claims
+                .matchers
+                .iter()
+                .cloned()
+                .chain(bucket_matcher(wishes));
+            let query = self.range(&self.source.selector(matchers));
+            let visit = |mut row: Row<'_>| {
+                let end = self.end.unwrap_or(Millis::MAX);
+                row.values.retain(|point| point.at <= end);
+                row.values.sort_by_key(|point| point.at);
+                for claim in self.claims_on(&claims, &row.labels) {
+                    let wish = &wishes[claim.subject];
+                    harvests[claim.subject].take(client, &self.source, wish, claim, &row);
+                }
+            };
+            self.rows(client, &query, ResultType::Matrix, visit).await?;
+        }
+        Ok(harvests.into_iter().map(Harvest::finish).collect())
+    }
+
+    /// Whether the source can be queried at all. Selecting nothing still asks every store.
+    pub(super) async fn answers(&self, client: &Client) -> bool {
+        let nothing = promql::matcher("serin_ping", "=", "1");
+        let query = self.range(&self.source.selector([nothing]));
+        let reply = client.query(Purpose::Ping, &query, self.end, |_| Ok(()));
+        reply.await.is_ok()
+    }
+
+    fn named(&self) -> Claims {
+        let naming = &self.source.naming;
+        let (mut wanted, mut by_key) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for (index, subject) in self.subjects.iter().enumerate() {
+            for (side, revision) in &subject.revisions {
+                wanted.push((&*subject.namespace, revision.as_str()));
+                let key = naming.key(&subject.namespace, revision.as_str());
+                by_key.entry(key).or_default().push(Claim {
+                    subject: index,
+                    side: *side,
+                    during: None,
+                });
+            }
+        }
+        let matchers = naming.matchers(&wanted);
+        Claims { matchers, by_key }
+    }
+
+    /// None if there is nothing to select. PromQL can join only rates and instant values, not raw
+    /// samples, so the pods are looked up first and their series then selected by address.
+    async fn claims(&self, client: &Client, kind: ResultType) -> Result<Option<Claims>, Error> {
+        let named = self.named();
+        if !self.source.joined {
+            return Ok(Some(named));
+        }
+        let info = promql::selector("target_info", &named.matchers);
+        let query = match kind {
+            ResultType::Matrix => self.range(&info),
+            _ => self.census(&info),
+        };
+        let (mut jobs, mut instances) = (Vec::new(), Vec::new());
+        let mut by_key = HashMap::<_, Vec<Claim>>::new();
+        let visit = |row: Row<'_>| {
+            let (job, instance) = address(&row.labels);
+            let key = self.source.naming.key_in(&row.labels);
+            let owners = key.and_then(|key| named.by_key.get(&key));
+            let Some(owners) = owners.filter(|_| !instance.is_empty()) else {
+                return;
+            };
+            jobs.push(job.to_owned());
+            instances.push(instance.to_owned());
+            let claims = by_key.entry(address_key(&row.labels)).or_default();
+            for &Claim { subject, side, .. } in owners {
+                // Each replica of Prometheus has a target_info of its own for the pod.
+                let is_twin = |other: &mut Claim| (other.subject, other.side) == (subject, side);
+                let twin = claims.extract_if(.., is_twin).next();
+                let ends = twin.and_then(|twin| twin.during).into_iter();
+                let times = (ends.flat_map(|during| [*during.start(), *during.end()]))
+                    .chain(row.values.iter().map(|point| point.at));
+                let during = times.clone().min().zip(times.max());
+                claims.push(Claim {
+                    subject,
+                    side,
+                    during: during.map(|(first, last)| first..=last),
+                });
+            }
+        };
+        self.rows(client, &query, kind, visit).await?;
+        Ok((!by_key.is_empty()).then(|| Claims {
+            matchers: vec![
+                promql::one_of("job", jobs),
+                promql::one_of("instance", instances),
+            ],
+            by_key,
+        }))
+    }
+
+    fn claims_on<'a>(&self, claims: &'a Claims, labels: &Labels<'_>) -> &'a [Claim] {
+        let key = if self.source.joined {
+            Some(address_key(labels))
+        } else {
+            self.source.naming.key_in(labels)
+        };
+        let found = key.and_then(|key| claims.by_key.get(&key));
+        found.map_or(&[], Vec::as_slice)
+    }
+
+    async fn rows(
+        &self,
+        client: &Client,
+        query: &str,
+        kind: ResultType,
+        visit: impl FnMut(Row<'_>),
+    ) -> Result<(), Error> {
+        let rows = client.query(Purpose::Series, query, self.end, |reply| {
+            reply.each_row(kind, visit)
+        });
+        rows.await
+    }
+
+    /// Prometheus 3 leaves out a range's first millisecond, so one more is asked for.
+    fn range(&self, selector: &str) -> String {
+        let length = (self.end.unwrap_or(0) - self.start).max(0) + 1;
+        format!("{selector}[{length}ms]")
+    }
+
+    /// Counts series without fetching their samples or most of their labels.
+    fn census(&self, selector: &str) -> String {
+        let mut labels = self.source.naming.labels();
+        labels.extend(["job", "instance", "le"]);
+        labels.sort_unstable();
+        labels.dedup();
+        let labels = Vec::from_iter(labels.into_iter().map(promql::label)).join(",");
+        let range = self.range(selector);
+        format!("count by ({labels}) (count_over_time({range}))")
+    }
+}
+
+/// Only the buckets that some check needs, in the spellings of both Prometheus 2 and 3.
+fn bucket_matcher(wishes: &[Wish]) -> Option<String> {
+    let mut spellings = vec!["+Inf".to_owned()];
+    for wish in wishes {
+        if let Measure::SlowerThan(Bound { value, text }) = &*wish.measure {
+            spellings.extend([text.clone(), format!("{value}"), format!("{value:?}")]);
+        }
+    }
+    (spellings.len() > 1).then(|| promql::one_of("le", spellings))
+}
+
+fn address_key(labels: &Labels<'_>) -> String {
+    let (job, instance) = address(labels);
+    format!("{job}\0{instance}")
+}

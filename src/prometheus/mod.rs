@@ -1,0 +1,57 @@
+//! Reading exact request counts from Prometheus, for many rollouts at once.
+//!
+//! [`Reader`] keeps a `watch` for each rollout. A watch has one `feed` for its request counter and
+//! one for each latency check. A feed searches the `presets` for a `source` that has series, and
+//! then reads raw samples, which its `fold` turns into increments. Feeds with the same source share
+//! queries: `schedule` packs them into batches, and `fetch` runs a batch through the `client`.
+
+mod check;
+mod client;
+mod codes;
+mod connection;
+mod error;
+mod feed;
+mod fetch;
+mod fold;
+mod harvest;
+mod lanes;
+mod options;
+mod presets;
+mod probe;
+mod promql;
+mod reader;
+mod reply;
+mod schedule;
+mod source;
+mod watch;
+
+use std::sync::Arc;
+
+pub(crate) use client::Client;
+pub(crate) use error::Error;
+pub(crate) use options::Options;
+pub(crate) use probe::{Probe, probe};
+pub(crate) use reader::Reader;
+
+use crate::api::{Plan, Preset};
+use crate::rollout::Subscription;
+
+/// What one running rollout wants to have read.
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    /// The config's UID.
+    pub(crate) key: Arc<str>,
+    pub(crate) namespace: Arc<str>,
+    pub(crate) plan: Arc<Plan>,
+    /// What `auto` tries, in order.
+    pub(crate) candidates: &'static [Preset],
+    /// `status.analysis.preset`, if this rollout has found one. It is tried first.
+    pub(crate) known_preset: Option<String>,
+    pub(crate) subscription: Subscription,
+}
+
+/// Milliseconds, since the epoch or between two moments: the precision of Prometheus.
+type Millis = i64;
+
+const SECOND: Millis = 1_000;
+const MINUTE: Millis = 60 * SECOND;
