@@ -1,7 +1,71 @@
-//! The state machine.
+//! The state machine: one synchronous function from what is declared, stored and observed to what
+//! must be written. The operator, the simulator and the fault tests all call [`decide`].
+//!
+//! A rollout passes through these stages, which are stored in `status.progress`:
+//!
+//! ```text
+//! Starting ─▶ Shifting ─▶ Measuring ─▶ Promoting ─▶ Succeeded
+//!                 ▲           │
+//!                 └─ next step┘        any stage ─▶ RollingBack ─▶ Failed or Aborted
+//! ```
+//!
+//! To follow one, read `adopt`, `rest`, `step`, `gates` and `end` in that order.
 
+mod adopt;
+mod controls;
 mod decision;
+mod draft;
+mod end;
+mod gates;
+mod guard;
+mod hooks;
 mod input;
+mod machine;
+mod publish;
+mod rest;
+mod run;
+mod step;
+#[cfg(test)]
+mod tests;
+mod warm;
 
 pub use decision::{Decision, Event, HookCall, HookKey, Milestone, Subscription};
 pub use input::{Health, HookAnswer, Input, Revision, Routing, Sighting, Target};
+
+use crate::api::{Phase, Reason};
+use draft::Draft;
+use machine::Machine;
+
+/// Decides what to do about one config now. Deciding again on the same input gives the same answer.
+pub fn decide(input: &Input<'_>) -> Decision {
+    let mut draft = Draft::new(input);
+    let (reason, message) = match input.target {
+        Sighting::Syncing => return Decision::default(),
+        Sighting::Found(target) if is_older_than_status(target, input) => {
+            return Decision::default();
+        }
+        Sighting::Found(target) => return Machine::new(draft, target).drive().publish(),
+        Sighting::Missing(message) => {
+            draft.forget_target(Reason::TargetNotFound, "the target was deleted");
+            (Reason::TargetNotFound, message)
+        }
+        Sighting::Unsupported(message) => (Reason::UnsupportedTarget, message),
+        Sighting::Forbidden(message) => (Reason::PermissionDenied, message),
+        Sighting::Conflict(message) => (Reason::TargetConflict, message),
+    };
+    // A permission can be granted again, and until then the finalizer is what keeps a canary from
+    // being left with traffic.
+    let owes_traffic = reason == Reason::PermissionDenied && draft.status.progress.is_some();
+    draft.decision.released = input.deleted_at.is_some() && !owes_traffic;
+    match input.plan {
+        Ok(_) => draft.report(Phase::Pending, reason, message.clone()),
+        Err(invalid) => draft.report_invalid(invalid),
+    }
+    draft.publish()
+}
+
+/// An old copy of the route would look like someone else's write.
+fn is_older_than_status(target: &Target, input: &Input<'_>) -> bool {
+    let held = input.status.target.as_ref();
+    held.is_some_and(|held| held.uid == target.uid && target.generation < held.generation)
+}

@@ -1,0 +1,313 @@
+//! Ending a rollout: the outcome is stored, then the traffic moves, then the phase is final.
+
+use std::time::Duration;
+
+use super::Health;
+use super::draft::shortened;
+use super::machine::Machine;
+use super::run::Run;
+use crate::analysis::{self, Blame, FaultKind, Judgement, Verdict};
+use crate::api::{Ending, Phase, Reason, Stage};
+use crate::traffic::Percent;
+
+/// Stands in for the interval when the spec is invalid.
+const FALLBACK_INTERVAL: Duration = Duration::from_secs(60);
+
+impl Machine<'_> {
+    /// Begins a rollback if anything calls for one. Pauses and gates do not hold this up.
+    pub(super) fn end_if_due(&mut self, run: &mut Run, judgement: Option<&Judgement>) {
+        let stage = run.progress.stage;
+        if stage == Stage::RollingBack {
+            return;
+        }
+        if let Ok(plan) = self.draft.input.plan {
+            let position = run.position(plan);
+            if self.canary_is_down(run) {
+                let message = format!("{position}: {}", self.ailment(&run.canary));
+                return self.begin_rollback(run, Phase::Failed, Reason::CanaryUnhealthy, message);
+            }
+            if let Some(judgement) = judgement.filter(|_| stage != Stage::Promoting)
+                && let Verdict::Fail(fault) = judgement.verdict
+            {
+                let reason = match fault.kind {
+                    FaultKind::FailureRate => Reason::FailureRateExceeded,
+                    FaultKind::Check => Reason::CheckFailed,
+                };
+                self.begin_rollback(
+                    run,
+                    Phase::Failed,
+                    reason,
+                    format!("{position}: {}", judgement.explanation),
+                );
+                if let Some(ending) = &mut run.progress.ending {
+                    ending.provisional = fault.provisional;
+                }
+                return;
+            }
+        }
+        let (reason, message) = match self.new_candidate() {
+            _ if stage == Stage::Promoting => return,
+            _ if self.is_deleting() => (
+                Reason::ConfigDeleted,
+                "the CanaryConfig is being deleted".to_owned(),
+            ),
+            Some(next) => (
+                Reason::Superseded,
+                format!("{next} has taken the place of {}", run.canary),
+            ),
+            None => return,
+        };
+        // Nothing is known against the canary, so a person's choice to give it everything stands.
+        if run.is_held_for(Reason::TrafficOverridden)
+            && self.target.traffic.sole_revision() == Some(&run.canary)
+        {
+            return self.draft.conclude(
+                run,
+                Phase::Aborted,
+                reason,
+                format!("{message}; the traffic stays where it was put"),
+            );
+        }
+        self.begin_rollback(run, Phase::Aborted, reason, message);
+    }
+
+    /// A canary that is down yields no metrics, so only the platform can say so.
+    fn canary_is_down(&self, run: &Run) -> bool {
+        match self
+            .target
+            .revision(&run.canary)
+            .map(|revision| &revision.health)
+        {
+            Some(Health::Failed(_)) => true,
+            Some(Health::Empty(_)) | None => run.progress.stage != Stage::Starting,
+            Some(Health::Ready | Health::Starting(_)) => false,
+        }
+    }
+
+    pub(super) fn begin_rollback(
+        &mut self,
+        run: &mut Run,
+        phase: Phase,
+        reason: Reason,
+        message: String,
+    ) {
+        self.begin_ending(run, Stage::RollingBack, phase, reason, message);
+    }
+
+    pub(super) fn begin_promotion(&mut self, run: &mut Run, grounds: &str) {
+        let (reason, how) = match run.progress.unjudged {
+            true => (
+                Reason::PromotedUnjudged,
+                ", without every step being judged",
+            ),
+            false => (Reason::Promoted, ""),
+        };
+        let message = format!("{} is the new stable{how}. {grounds}", run.canary);
+        self.begin_ending(run, Stage::Promoting, Phase::Succeeded, reason, message);
+        if let Ok(plan) = self.draft.input.plan {
+            run.restart_bound(self.draft.now, plan);
+        }
+    }
+
+    fn begin_ending(
+        &mut self,
+        run: &mut Run,
+        stage: Stage,
+        phase: Phase,
+        reason: Reason,
+        message: String,
+    ) {
+        run.progress.stage = stage;
+        run.progress.hold = None;
+        run.progress.ending = Some(Ending {
+            phase,
+            reason,
+            message: shortened(message),
+            at: self.draft.now,
+            provisional: false,
+            watching_since: None,
+        });
+    }
+
+    pub(super) fn promote(&mut self, run: &mut Run) {
+        let Some(ending) = run.progress.ending.clone() else {
+            return;
+        };
+        if let (Err(invalid), false) = (self.draft.input.plan, self.is_deleting()) {
+            return self.draft.report_invalid(invalid);
+        }
+        let (stable, canary) = (run.stable.clone(), run.canary.clone());
+        if self.target.can_serve(&canary) {
+            self.traffic = self.target.traffic.clone();
+            self.guard(&stable, &canary, Some(&canary));
+            self.edit_traffic(|traffic| traffic.retired(&stable, &canary, None));
+            if let Some(tag) = &run.progress.tag {
+                self.edit_traffic(|traffic| traffic.untagged(&canary, tag));
+            }
+            self.park_blockers(&canary, Some(&stable));
+            self.draft.decision.urgent = false;
+            run.progress.share = self.traffic.share(&canary);
+            self.draft.status.canary_weight = Percent::ALL;
+        }
+        let plan = self.draft.input.plan.ok();
+        let is_overdue = self.deletion_is_overdue()
+            || plan.is_some_and(|plan| run.spend_time(self.draft.now, plan));
+        // After a confirmed step at 100 % only the tidying is unconfirmed, which is no reason to go back.
+        let has_it_all = run.progress.weight == Percent::ALL && run.step_started_at().is_some();
+        let is_written = self.is_written() && self.target.can_serve(&canary);
+        if is_written && (self.is_confirmed() || (is_overdue && has_it_all)) {
+            self.held.previous_stable = Some(stable);
+            self.held.inherited.retain(|share| share.revision != canary);
+            self.draft.status.stable_revision = Some(canary);
+            self.draft
+                .conclude(run, ending.phase, ending.reason, ending.message);
+        } else if is_overdue {
+            let message = format!(
+                "the promotion of {canary} was given up while {}",
+                self.confirmation_gap()
+            );
+            self.traffic = self.target.traffic.clone();
+            self.begin_rollback(run, Phase::Aborted, Reason::MaxIterationsReached, message);
+        } else {
+            self.draft.wake_at(run.progress.iteration_ends_at);
+            let message = format!("promoting {canary}; {}", self.confirmation_gap());
+            self.draft
+                .report(Phase::Progressing, Reason::ShiftingTraffic, message);
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, run: &mut Run) {
+        let Some(ending) = run.progress.ending.clone() else {
+            return;
+        };
+        let (stable, canary) = (run.stable.clone(), run.canary.clone());
+        let verdict = &ending.message;
+        // A rollback starts from what is there, not from a step that this decision had prepared.
+        self.traffic = self.target.traffic.clone();
+        if self.handed_to(run) == Some(&canary) && self.target.writer.is_some() {
+            let message = format!("{verdict}. {} then gave {canary} everything", self.writer());
+            return self
+                .draft
+                .conclude(run, ending.phase, ending.reason, message);
+        }
+        let has_served = ending.reason == Reason::Undone
+            || run
+                .record
+                .steps
+                .iter()
+                .any(|step| step.started_at.is_some());
+        let may_serve = self.actual_share(&canary) > Percent::NONE
+            || (has_served && self.target.unconfirmed.is_some());
+        if may_serve && !self.target.can_serve(&stable) {
+            return self.report_stuck(run, &ending);
+        }
+
+        self.guard(&stable, &stable, Some(&canary));
+        self.edit_traffic(|traffic| traffic.retired(&canary, &stable, run.progress.tag.as_ref()));
+        let had_share =
+            run.progress.share.max(run.progress.known_share) > Percent::NONE || has_served;
+        if had_share || !self.is_written() {
+            self.park_blockers(&stable, None);
+        }
+        self.draft.decision.urgent = true;
+
+        // A route that never confirmed the canary may never confirm its removal either.
+        let patience = ending.at
+            + self
+                .draft
+                .input
+                .plan
+                .map_or(FALLBACK_INTERVAL, |plan| plan.interval);
+        self.draft.wake_at(patience);
+        let needs_confirming =
+            had_share && (has_served || self.draft.now < patience) && !self.deletion_is_overdue();
+        if !self.is_written() || (needs_confirming && !self.is_confirmed()) {
+            let message = format!(
+                "{verdict}. Returning the traffic to {stable}; {}",
+                self.confirmation_gap()
+            );
+            return self
+                .draft
+                .report(Phase::RollingBack, ending.reason, message);
+        }
+        self.draft.status.canary_weight = Percent::NONE;
+        self.finish_rollback(run, &ending);
+    }
+
+    /// Stable cannot take the traffic, so it stays. Only a new revision or a deletion moves on.
+    fn report_stuck(&mut self, run: &mut Run, ending: &Ending) {
+        let stuck = format!(
+            "{}. The traffic cannot go back: stable {}",
+            ending.message,
+            self.ailment(&run.stable)
+        );
+        if self.is_deleting() || self.new_candidate().is_some() {
+            self.draft
+                .announce(Reason::StableUnavailable, stuck.clone(), None);
+            return self.draft.conclude(run, ending.phase, ending.reason, stuck);
+        }
+        let message = format!(
+            "{stuck}. Mend it, deploy a fix, or keep {} with `serin promote`",
+            run.canary
+        );
+        self.draft
+            .report(Phase::RollingBack, Reason::StableUnavailable, message);
+    }
+
+    /// With the traffic back, chooses between blaming the canary and blaming the baseline.
+    fn finish_rollback(&mut self, run: &mut Run, ending: &Ending) {
+        let (verdict, stable) = (&ending.message, run.stable.clone());
+        let back = match self.target.traffic.share(&stable) {
+            Percent::NONE => format!("{} has no traffic", run.canary),
+            _ => format!("The traffic is on {stable}"),
+        };
+        let plan = self
+            .draft
+            .input
+            .plan
+            .ok()
+            .filter(|_| ending.provisional && !self.is_deleting());
+        let Some(case) = plan.and_then(|plan| self.case(run, plan)) else {
+            return self.draft.conclude(
+                run,
+                ending.phase,
+                ending.reason,
+                format!("{verdict}. {back}"),
+            );
+        };
+        let latest = self.draft.now + self.target.settling;
+        let since = ending
+            .watching_since
+            .map_or(latest, |since| since.min(latest));
+        let interval = case.step.interval;
+        match analysis::blame(&case, since) {
+            Some(Blame::Canary(clause)) => {
+                self.draft.conclude(
+                    run,
+                    ending.phase,
+                    ending.reason,
+                    format!("{verdict}; {clause}. {back}"),
+                );
+            }
+            Some(Blame::Baseline(clause)) => {
+                let message = format!(
+                    "{verdict}; but {clause}, so the canary is not blamed. {back}; `serin retry` tries again"
+                );
+                self.draft
+                    .conclude(run, Phase::Aborted, Reason::BaselineUnhealthy, message);
+            }
+            None => {
+                run.progress.ending = Some(Ending {
+                    watching_since: Some(since),
+                    ..ending.clone()
+                });
+                self.draft.wake_at(since + interval);
+                let message = format!(
+                    "{verdict}. {back}, which is being watched to see whether it fails as well"
+                );
+                self.draft
+                    .report(Phase::RollingBack, ending.reason, message);
+            }
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Going forward: keeping the split, timing a step, and taking the next one.
+
+use super::Milestone;
+use super::machine::Machine;
+use super::run::Run;
+use crate::analysis::{self, Doubt, Judgement, Verdict};
+use crate::api::{
+    Counts, Gate, Hold, OnInconclusive, Phase, Plan, Reason, Stage, Step, StepOutcome, StepRecord,
+};
+use crate::traffic::Percent;
+
+impl Machine<'_> {
+    pub(super) fn step(&mut self, run: &mut Run, plan: &Plan, judgement: Option<&Judgement>) {
+        if self.was_waiting() {
+            run.restart_bound(self.draft.now, plan);
+        }
+        self.keep_split(run);
+        self.hold_scales(run, plan);
+        if run.progress.stage == Stage::Shifting
+            && self.is_confirmed()
+            && !run.is_held_for(Reason::TrafficOverridden)
+        {
+            self.start_clock(run, plan);
+            if self.pause(run, plan).is_none() {
+                let message = format!(
+                    "{}: the split is confirmed; collecting evidence",
+                    run.position(plan)
+                );
+                return self
+                    .draft
+                    .report(Phase::Progressing, Reason::CollectingEvidence, message);
+            }
+        }
+        if let Some((reason, message)) = self.pause(run, plan) {
+            return self.draft.report(
+                Phase::Paused,
+                reason,
+                format!("{}: {message}", run.position(plan)),
+            );
+        }
+        match (run.progress.stage, judgement) {
+            (Stage::Starting, _) => self.start(run, plan),
+            (Stage::Measuring, Some(judgement)) => self.measure(run, plan, judgement),
+            _ => self.wait(run, plan, Reason::ShiftingTraffic, self.confirmation_gap()),
+        }
+    }
+
+    /// Whether the stored status is one in which the bound does not run.
+    fn was_waiting(&self) -> bool {
+        let stored = self.draft.input.status;
+        let is_bounded = matches!(
+            stored.reason,
+            Some(Reason::AwaitingHook | Reason::AwaitingCapacity | Reason::ShiftingTraffic)
+        );
+        stored.phase == Some(Phase::Paused) || (stored.phase == Some(Phase::Pending) && !is_bounded)
+    }
+
+    /// Why the rollout waits for a person, if it does.
+    fn pause(&self, run: &Run, plan: &Plan) -> Option<(Reason, String)> {
+        // At 100 % stable is needed only for a rollback, so a canary that passes may still win.
+        let needs_stable =
+            run.progress.stage != Stage::Measuring || run.progress.weight < Percent::ALL;
+        if let Some(hold) = &run.progress.hold {
+            Some((hold.reason, hold.message.clone()))
+        } else if needs_stable && !self.target.can_serve(&run.stable) {
+            let message = format!(
+                "stable {}, so there is nothing to roll back to. Mend it, or give {} everything with `serin promote`",
+                self.ailment(&run.stable),
+                run.canary
+            );
+            Some((Reason::StableUnavailable, message))
+        } else {
+            plan.suspend
+                .then(|| (Reason::Suspended, "spec.suspend is true".to_owned()))
+        }
+    }
+
+    /// Makes the route what the stored intent says, undoing whatever gives the canary more.
+    fn keep_split(&mut self, run: &Run) {
+        let (stable, canary, progress) = (&run.stable, &run.canary, &run.progress);
+        let overridden = run.is_held_for(Reason::TrafficOverridden);
+        self.draft.status.canary_weight = progress.weight;
+        let url = self
+            .target
+            .tag_urls
+            .iter()
+            .find(|(tag, _)| Some(tag) == progress.tag.as_ref());
+        self.draft.status.canary_url = url.map(|(_, url)| url.clone());
+        if self.target.can_serve(stable) {
+            self.guard(stable, stable, Some(canary));
+            if self.traffic.share(canary) > progress.share.max(progress.known_share) {
+                self.announce_undone(canary);
+            }
+            if progress.share == Percent::NONE && self.traffic.share(canary) > Percent::NONE {
+                self.edit_traffic(|traffic| traffic.retired(canary, stable, None));
+            } else if self.traffic.share(canary) != progress.share
+                || (!overridden && progress.share > Percent::NONE)
+            {
+                self.give_share(run, progress.share);
+            }
+        }
+        if overridden {
+            self.draft.status.canary_weight = self.traffic.weight(stable, canary);
+        }
+    }
+
+    /// Gives the canary `share` in an entry of its own, without its tag if someone has taken that.
+    pub(super) fn give_share(&mut self, run: &Run, share: Percent) {
+        let tag = run
+            .progress
+            .tag
+            .as_ref()
+            .filter(|tag| self.traffic.tag_is_free_for(tag, &run.canary));
+        if let Ok(traffic) = self
+            .traffic
+            .clone()
+            .with_share(&run.stable, &run.canary, share, tag)
+        {
+            self.traffic = traffic;
+        }
+    }
+
+    /// Stores the intent to give the canary `weight`, and asks for the route.
+    pub(super) fn shift(&mut self, run: &mut Run, plan: &Plan, weight: Percent) {
+        let pool = self.traffic.clone().pinned(&run.stable);
+        let split = pool.split(&run.stable, &run.canary, weight, None);
+        let progress = &mut run.progress;
+        progress.share = split.map_or(progress.share, |split| split.share(&run.canary));
+        (progress.stage, progress.weight) = (Stage::Shifting, weight);
+        run.restart_bound(self.draft.now, plan);
+    }
+
+    fn start_clock(&mut self, run: &mut Run, plan: &Plan) {
+        let start = self.draft.now + self.target.settling;
+        run.progress.stage = Stage::Measuring;
+        run.restart_bound(start, plan);
+        self.draft.wake_at(run.progress.iteration_ends_at);
+        if let Some(step) = run.record.steps.last_mut() {
+            step.started_at = Some(start);
+        }
+    }
+
+    fn measure(&mut self, run: &mut Run, plan: &Plan, judgement: &Judgement) {
+        let mut evidence = judgement.explanation.clone();
+        if let Some(mismatch) = &judgement.split_mismatch {
+            evidence += &format!("; {mismatch}");
+            if !std::mem::replace(&mut run.progress.split_reported, true) {
+                self.draft.announce(
+                    Reason::SplitMismatch,
+                    format!("{}: {mismatch}", run.position(plan)),
+                    None,
+                );
+            }
+        }
+        if self.awaits_approval(run, plan) {
+            return self.report_approval(run, plan, &evidence);
+        }
+        if !self.target.can_serve(&run.canary) {
+            return self.wait(run, plan, Reason::CanaryNotReady, self.ailment(&run.canary));
+        }
+        let doubt = match judgement.verdict {
+            Verdict::Pass => return self.pass(run, plan, StepOutcome::Passed, &evidence),
+            Verdict::Undecided(doubt) => doubt,
+            Verdict::Fail(_) => return,
+        };
+        let forgivable =
+            doubt.is_lack_of_requests() && plan.on_inconclusive == OnInconclusive::Advance;
+        if forgivable && (run.progress.gate.waived || run.spend_time(self.draft.now, plan)) {
+            run.progress.gate.waived = true;
+            return self.pass(run, plan, StepOutcome::Unjudged, &evidence);
+        }
+        let reason = match doubt {
+            // After a restart, what is stored is still the best that is known.
+            Doubt::Unread if self.draft.status.phase == Some(Phase::Progressing) => return,
+            Doubt::Unread => {
+                let message = format!("{}: {evidence}", run.position(plan));
+                return self
+                    .draft
+                    .report(Phase::Progressing, Reason::CollectingEvidence, message);
+            }
+            Doubt::Collecting | Doubt::ShortOfRequests => Reason::CollectingEvidence,
+            Doubt::NoTraffic => Reason::NoTraffic,
+            Doubt::MetricsUnavailable => Reason::MetricsUnavailable,
+            Doubt::BaselineUnhealthy => Reason::BaselineUnhealthy,
+        };
+        self.wait(run, plan, reason, evidence);
+    }
+
+    /// Reports what the step is waiting for, and gives up on it at the bound.
+    pub(super) fn wait(&mut self, run: &mut Run, plan: &Plan, reason: Reason, detail: String) {
+        let position = run.position(plan);
+        if !run.spend_time(self.draft.now, plan) {
+            self.draft.wake_at(run.progress.iteration_ends_at);
+            let phase = if run.progress.stage == Stage::Starting {
+                Phase::Pending
+            } else {
+                Phase::Progressing
+            };
+            return self
+                .draft
+                .report(phase, reason, format!("{position}: {detail}"));
+        }
+        let cause = format!(
+            "no verdict within maxIterations ({}), held by {reason}: {detail}",
+            plan.max_iterations
+        );
+        if plan.on_inconclusive == OnInconclusive::Pause {
+            let message =
+                super::draft::shortened(format!("{cause}. `serin resume` tries for as long again"));
+            self.draft.report(
+                Phase::Paused,
+                Reason::MaxIterationsReached,
+                format!("{position}: {message}"),
+            );
+            run.progress.hold = Some(Hold {
+                reason: Reason::MaxIterationsReached,
+                message,
+            });
+        } else {
+            let reason = if reason == Reason::BaselineUnhealthy {
+                reason
+            } else {
+                Reason::MaxIterationsReached
+            };
+            self.begin_rollback(run, Phase::Aborted, reason, format!("{position}: {cause}"));
+        }
+    }
+
+    /// Moves on to `step`. `after` says how the step before it went.
+    pub(super) fn take_step(
+        &mut self,
+        run: &mut Run,
+        plan: &Plan,
+        step: Step,
+        after: Option<String>,
+    ) {
+        let ledger = self.case(run, plan).map(|case| analysis::next_step(&case));
+        run.progress.ledger = Some(ledger.unwrap_or_else(|| analysis::open(self.draft.now)));
+        self.draft.judged_step = None;
+        self.shift(run, plan, step.weight);
+        run.progress.gate = Gate::default();
+        run.record.steps.push(StepRecord {
+            weight: step.weight,
+            started_at: None,
+            finished_at: None,
+            outcome: None,
+            canary: Counts::default(),
+            stable: Counts::default(),
+        });
+        self.give_share(run, run.progress.share);
+        self.draft.status.canary_weight = step.weight;
+        self.draft.wake_at(run.progress.iteration_ends_at);
+
+        let milestone = after.is_none().then_some(Milestone::Started);
+        let moving = format!(
+            "{}: moving traffic from {} to {}",
+            run.position(plan),
+            run.stable,
+            run.canary
+        );
+        let message = after.map_or(moving.clone(), |after| format!("{moving}. {after}"));
+        self.draft
+            .announce(Reason::ShiftingTraffic, message.clone(), milestone);
+        self.draft
+            .report(Phase::Progressing, Reason::ShiftingTraffic, message);
+    }
+}
