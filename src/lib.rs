@@ -12,9 +12,11 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 mod import;
+mod operator;
 #[allow(dead_code, unused_imports)]
 mod prometheus;
 pub mod rollout;
+mod targets;
 mod text;
 mod tls;
 pub mod traffic;

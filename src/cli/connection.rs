@@ -30,7 +30,7 @@ pub(crate) struct ClusterArgs {
     pub request_timeout: Duration,
 }
 
-fn namespace_name(text: &str) -> Result<String, &'static str> {
+pub(super) fn namespace_name(text: &str) -> Result<String, &'static str> {
     let valid = is_dns_label(text).then(|| text.to_owned());
     valid.ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
 }

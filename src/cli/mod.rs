@@ -6,6 +6,7 @@ mod crds;
 mod import;
 #[allow(dead_code)]
 mod manifest;
+mod run;
 mod validate;
 
 use std::io::{self, Write};
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run the operator
+    Run(Box<run::Args>),
     /// Print the CanaryConfig CRD
     Crds,
     /// Check manifests offline, by the API server's rules and serin's own
@@ -43,9 +46,9 @@ pub(crate) type Outcome = Result<ExitCode, Failure>;
 
 pub fn main() -> ExitCode {
     crate::tls::install_provider();
-    #[allow(unused_variables)]
     let Cli { command, cluster } = Cli::parse();
     let outcome = match command {
+        Command::Run(args) => run::run(*args, &cluster),
         Command::Crds => crds::run(),
         Command::Validate(args) => validate::run(args),
         Command::Import(args) => import::run(args),

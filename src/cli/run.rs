@@ -1,0 +1,116 @@
+//! `serin run`
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::connection::{ClusterArgs, block_on, namespace_name};
+use super::{Failure, Outcome};
+use crate::api::parse_duration;
+use crate::operator::{self, Settings};
+use crate::prometheus;
+
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// How often Prometheus is read while a rollout runs
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = poll_interval)]
+    poll_interval: Duration,
+    /// Where /healthz and /readyz are served
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
+    http_addr: SocketAddr,
+    /// A namespace to serve; may be repeated [default: all]
+    #[arg(short, long, value_delimiter = ',', value_parser = namespace_name)]
+    namespace: Vec<String>,
+    /// How the log is written to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The least important messages to log: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    #[command(flatten)]
+    prometheus: prometheus::Options,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn poll_interval(text: &str) -> Result<Duration, String> {
+    match parse_duration(text) {
+        Ok(interval) if interval >= MIN_POLL_INTERVAL => Ok(interval),
+        Ok(_) => Err("must be at least 100ms".to_owned()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
+    start_logging(args.log_format, args.log_level);
+    block_on(async {
+        let stop = stop_signal();
+        let stop = stop.map_err(|error| Failure(format!("cannot handle signals: {error}")))?;
+        let client = prometheus::Client::new(&args.prometheus);
+        let client = client.map_err(|error| Failure(error.to_string()))?;
+        let settings = Settings {
+            cluster: cluster.config().await?,
+            namespaces: args.namespace,
+            reader: prometheus::Reader::new(client),
+            poll_interval: args.poll_interval,
+            http_addr: args.http_addr,
+        };
+        let stopped = operator::run(settings, stop).await;
+        stopped.map_err(|error| Failure(error.to_string()))?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+fn start_logging(format: LogFormat, level: Level) {
+    // serin reports its libraries' failures in its own words, so theirs are only for tracing.
+    let libraries = match level {
+        Level::TRACE => LevelFilter::DEBUG,
+        _ => LevelFilter::OFF,
+    };
+    let filter = Targets::new()
+        .with_target("serin", level)
+        .with_default(libraries);
+    let log = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(level == Level::TRACE)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none());
+    let registry = tracing_subscriber::registry().with(filter);
+    match format {
+        LogFormat::Text => registry.with(log).init(),
+        LogFormat::Json => registry.with(log.json().flatten_event(true)).init(),
+    }
+}
+
+/// Listens from now on, and not only once it is awaited.
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}

@@ -1,0 +1,208 @@
+//! What is kept of a CanaryConfig. It is read leniently, so that a bad one harms only itself.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::api::{
+    CanaryConfigSpec, CanaryConfigStatus, Control, InvalidSpec, Plan, TargetRef, Time,
+};
+use crate::rollout::Sighting;
+use crate::targets::{self, Edit, Kind, Lookup, Meta, Patch, Query, Watched, erase};
+
+pub(super) const FINALIZER: &str = "serin.dev/return-traffic";
+
+static KIND: Kind = Kind {
+    group: "serin.dev",
+    version: "v1alpha1",
+    name: "CanaryConfig",
+    plural: "canaryconfigs",
+    remedy: "install the CRD with `serin crds | kubectl apply --server-side -f -`",
+    trim: erase::<Config>,
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ConfigKey {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl fmt::Display for ConfigKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub(super) struct Config {
+    pub name: String,
+    pub uid: Arc<str>,
+    pub generation: i64,
+    pub deleted_at: Option<Time>,
+    pub controls: Vec<Control>,
+    pub plan: Result<Arc<Plan>, InvalidSpec>,
+    /// The error names the field that cannot be read.
+    pub status: Result<CanaryConfigStatus, String>,
+    /// The target of an invalid spec, so that deletion and abort can still return its traffic.
+    salvaged_target: Option<Box<TargetRef>>,
+    created_at: Option<Time>,
+    resource_version: String,
+    finalizers: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(borrow)]
+    spec: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Salvage {
+    target_ref: Box<TargetRef>,
+}
+
+impl Watched for Config {
+    fn kind() -> &'static Kind {
+        &KIND
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let Wire {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
+        let plan = read::<CanaryConfigSpec>("spec", spec)
+            .map_err(|(field, message)| InvalidSpec::new(field, message))
+            .and_then(|spec| Plan::try_from(&spec));
+        let salvaged = plan.is_err().then(|| read::<Salvage>("spec", spec).ok());
+        Ok(Self {
+            uid: metadata.uid.into(),
+            generation: metadata.generation,
+            deleted_at: metadata.deletion_timestamp,
+            controls: Control::from_annotations(&metadata.annotations),
+            plan: plan.map(Arc::new),
+            status: read("status", status).map_err(|(field, why)| format!("{field}: {why}")),
+            salvaged_target: salvaged.flatten().map(|salvage| salvage.target_ref),
+            created_at: metadata.creation_timestamp,
+            name: metadata.name,
+            resource_version: metadata.resource_version,
+            finalizers: metadata.finalizers,
+        })
+    }
+
+    /// Configs for one target have one parent.
+    fn parent(&self) -> Option<Arc<str>> {
+        self.target().map(|target| claim(target).into())
+    }
+}
+
+fn claim(target: &TargetRef) -> String {
+    format!("{}/{}/{}", target.group(), target.kind, target.name)
+}
+
+/// The error is a field's path, and what is wrong with it.
+fn read<T: DeserializeOwned>(root: &str, json: Option<&RawValue>) -> Result<T, (String, String)> {
+    let json = json.map_or("{}", RawValue::get);
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
+        |error| {
+            let field = match error.path().to_string().as_str() {
+                "." => root.to_owned(),
+                path => format!("{root}.{path}"),
+            };
+            // A position in JSON that nobody sees would only mislead.
+            let message = error.inner().to_string();
+            let message = message.rsplit_once(" at line ").map_or(&*message, |m| m.0);
+            (field, message.chars().take(300).collect())
+        },
+    )
+}
+
+impl Config {
+    pub fn target(&self) -> Option<&TargetRef> {
+        match &self.plan {
+            Ok(plan) => Some(&plan.target),
+            Err(_) => self.salvaged_target.as_deref(),
+        }
+    }
+
+    pub fn query(&self) -> Option<Query<'_>> {
+        let (plan, status) = (self.plan.as_deref().ok(), self.status.as_ref().ok()?);
+        Some(Query::new(self.target()?, plan, status))
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| name == FINALIZER)
+    }
+
+    /// Whether it is deleted and waits only for others.
+    pub fn is_released(&self) -> bool {
+        self.deleted_at.is_some() && !self.has_finalizer()
+    }
+
+    pub fn holds_target(&self) -> bool {
+        match &self.status {
+            Ok(status) => status.target.is_some(),
+            Err(_) => self.has_finalizer(),
+        }
+    }
+
+    /// Looks for its target, unless another config has the better claim to it.
+    pub fn sight(&self, lookup: &Lookup) -> Sighting {
+        let Some(query) = self.query() else {
+            return Sighting::Missing("spec.targetRef cannot be read".to_owned());
+        };
+        let claimants = match lookup.children::<Self>(&claim(query.target)) {
+            Ok(claimants) => claimants,
+            Err(unseen) => return unseen.into(),
+        };
+        let live = claimants.into_iter().filter(|other| !other.is_released());
+        match live.min_by_key(|other| other.rank()) {
+            Some(holder) if holder.uid != self.uid => Sighting::Conflict(format!(
+                "{} {} is held by CanaryConfig {}; delete one of the two configs",
+                query.target.kind, query.target.name, holder.name
+            )),
+            _ => targets::observe(lookup, &query),
+        }
+    }
+
+    /// The lowest wins. A finalizer marks a config that is about to hold, and an invalid config
+    /// that holds nothing must not stand in the way of a valid one.
+    fn rank(&self) -> impl Ord {
+        let claim = (
+            !self.holds_target(),
+            self.plan.is_err(),
+            !self.has_finalizer(),
+        );
+        (claim, self.created_at, self.name.as_str())
+    }
+
+    pub fn with_status(&self, status: &CanaryConfigStatus) -> Patch {
+        let replace = json!({"op": "add", "path": "/status", "value": status});
+        self.patch(Edit::Json(vec![replace]))
+    }
+
+    pub fn with_finalizer(&self, present: bool) -> Patch {
+        let others = self.finalizers.iter().map(String::as_str);
+        let others = others.filter(|name| *name != FINALIZER);
+        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
+        self.patch(Edit::Merge(json!({"metadata": {"finalizers": finalizers}})))
+    }
+
+    fn patch(&self, edit: Edit) -> Patch {
+        Patch {
+            kind: &KIND,
+            name: self.name.clone(),
+            resource_version: self.resource_version.clone(),
+            edit,
+        }
+    }
+}

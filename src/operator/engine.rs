@@ -1,0 +1,331 @@
+//! The one task that owns all state: it observes, lets the state machine decide, and hands the
+//! writes to other tasks. It never waits for a server.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use chrono::Utc;
+use kube::Client;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{debug, info, warn};
+
+use super::agenda::Agenda;
+use super::config::{Config, ConfigKey, FINALIZER};
+use super::events::Events;
+use super::http::Probes;
+use super::job::{Job, Report};
+use super::lanes::Lanes;
+use super::poller::{Evidence, Poll, Poller};
+use super::retries::Retries;
+use super::server::{CallError, Server};
+use super::{joined, watch};
+use crate::analysis::Metrics;
+use crate::api::CanaryConfigStatus;
+use crate::rollout::{self, Decision, Event, Input, Sighting};
+use crate::targets::{Cache, Change, Kind, Lookup, Touched, Watch, WatchState, Watched};
+
+/// How many changes or decisions are handled before other tasks get a turn.
+const BATCH: usize = 64;
+/// Keeps a wake-up time that has already passed from spinning.
+const MIN_SLEEP: Duration = Duration::from_millis(10);
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Engine {
+    client: Client,
+    server: Server,
+    probes: Arc<Probes>,
+    cache: Cache,
+    config_watches: Vec<Watch>,
+    memories: HashMap<ConfigKey, Memory>,
+    agenda: Agenda,
+    lanes: Lanes,
+    events: Events,
+    poller: Poller,
+    jobs: JoinSet<Report>,
+    watches: JoinSet<()>,
+    change_sender: mpsc::Sender<(Watch, Change)>,
+    changes: mpsc::Receiver<(Watch, Change)>,
+}
+
+/// What is remembered of a config beside its status. A restart loses it, and nothing else.
+#[derive(Default)]
+struct Memory {
+    uid: Arc<str>,
+    evidence: Option<Box<Evidence>>,
+    retries: Retries,
+    /// Whether its unreadable status has been reported.
+    complained: bool,
+}
+
+impl Engine {
+    pub fn new(client: Client, watches: Vec<Watch>, poller: Poller, probes: Arc<Probes>) -> Self {
+        let (change_sender, changes) = mpsc::channel(BATCH);
+        Self {
+            server: Server::new(client.clone()),
+            client,
+            probes,
+            cache: Cache::new(watches.iter().any(|watch| watch.namespace.is_some())),
+            config_watches: watches,
+            memories: HashMap::new(),
+            agenda: Agenda::default(),
+            lanes: Lanes::default(),
+            events: Events::default(),
+            poller,
+            jobs: JoinSet::new(),
+            watches: JoinSet::new(),
+            change_sender,
+            changes,
+        }
+    }
+
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let mut stop = pin!(stop);
+        for watch in self.config_watches.clone() {
+            self.open(watch);
+        }
+        loop {
+            let alarm = self.work();
+            tokio::select! {
+                () = &mut stop => break,
+                Some(report) = self.jobs.join_next() => self.finish(joined(report)),
+                Some((watch, change)) = self.changes.recv() => self.take_changes(watch, change),
+                poll = self.poller.next() => self.poll(poll),
+                Some(()) = self.events.sent() => {}
+                Some(ended) = self.watches.join_next() => joined(ended),
+                () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
+                () = yield_now(), if self.agenda.has_due() => {}
+            }
+        }
+        info!("stopping");
+        self.probes.ready.store(false, Ordering::Relaxed);
+        if timeout(STOP_PATIENCE, self.drain()).await.is_err() {
+            warn!("stopped with writes in flight; the next start resumes from status");
+        }
+    }
+
+    /// Does what is due, and returns when more will be.
+    fn work(&mut self) -> Option<Instant> {
+        let now = Instant::now();
+        let pause_end = self.lanes.pause_end(now);
+        self.agenda.wake_timers(now);
+        for _ in 0..BATCH {
+            let Some(key) = self.agenda.take_due() else {
+                break;
+            };
+            self.reconcile(&key, false);
+        }
+        while let Some(key) = self.lanes.next() {
+            self.reconcile(&key, true);
+        }
+        if self.lanes.is_calm() {
+            self.events.send(&self.server);
+        }
+        let timer = self.agenda.wake_timers(now);
+        timer.into_iter().chain(pause_end).min()
+    }
+
+    /// Observes, decides, and starts the writes if it is this config's turn.
+    fn reconcile(&mut self, key: &ConfigKey, called: bool) {
+        // It is decided again when its writes end.
+        if self.lanes.is_running(key) {
+            return;
+        }
+        let config = self.cache.peek::<Config>(&key.namespace, &key.name);
+        let Some(config) = config.filter(|config| !config.is_released()) else {
+            self.memories.remove(key);
+            return self.agenda.forget(key);
+        };
+        let uid = Arc::clone(&config.uid);
+        let memory = self.memories.entry(key.clone()).or_default();
+        if memory.uid != uid {
+            *memory = Memory::default();
+            memory.uid = Arc::clone(&uid);
+        }
+        let complained = std::mem::replace(&mut memory.complained, config.status.is_err());
+        let status = match &config.status {
+            Ok(status) => status,
+            Err(_) if complained => return,
+            Err(error) => {
+                let text = unreadable(error);
+                return self.events.add(key, &uid, true, "UnreadableStatus", &text);
+            }
+        };
+
+        let lookup = self.cache.lookup(&key.namespace);
+        let decision = memory.decide(config, status, &lookup);
+        let (sleep, now) = (decision.wake_at.map(|at| at - Utc::now()), Instant::now());
+        let wake_at = sleep.map(|sleep| now + sleep.to_std().unwrap_or_default().max(MIN_SLEEP));
+        let mut job = Job::new(config, decision, &lookup);
+        let retry_at = memory.retries.hold_back(&mut job, now);
+
+        let reads = lookup.finish();
+        let wake_at = wake_at.into_iter().chain(retry_at).min();
+        self.agenda.expect(key, reads.topics, wake_at);
+        for watch in reads.unopened {
+            self.open(watch);
+        }
+        if job.is_empty() {
+            self.announce(key, &uid, &job.events);
+        } else if self.lanes.enter(key, job.urgent, called) {
+            (self.jobs).spawn(job.run(self.server.clone(), key.clone(), uid));
+        }
+    }
+
+    fn finish(&mut self, report: Report) {
+        let (key, uid, now) = (&report.key, &report.uid, Instant::now());
+        self.lanes.leave(key);
+        self.agenda.wake(key.clone());
+        for (kind, object) in report.replies {
+            let touched = self.cache.write_through(kind, object);
+            self.wake(kind, touched);
+        }
+        self.announce(key, uid, &report.events);
+        for (part, result) in &report.results {
+            let memory = self.memories.get_mut(key);
+            let is_news = memory.is_some_and(|memory| memory.retries.record(*part, result, now));
+            let noun = part.noun();
+            match result {
+                Ok(()) => {
+                    debug!(config = %key, urgent = report.urgent, "wrote {noun}");
+                    self.lanes.speed_up();
+                }
+                Err(CallError::Throttled { retry_after }) => {
+                    debug!(config = %key, "the API server put off a write of {noun}");
+                    self.lanes.slow_down(*retry_after, now);
+                }
+                Err(error @ CallError::Refused(_)) if is_news => {
+                    let text = format!("serin cannot write {noun}, and keeps trying: {error}");
+                    self.events.add(key, uid, true, "WriteRefused", &text);
+                }
+                Err(error @ CallError::Failed(_)) => {
+                    warn!(config = %key, "cannot write {noun}; trying again: {error}");
+                }
+                Err(error) => debug!(config = %key, "did not write {noun}: {error}"),
+            }
+        }
+    }
+
+    /// Every event of the state machine passes here once, after its writes have landed.
+    fn announce(&mut self, key: &ConfigKey, uid: &Arc<str>, events: &[Event]) {
+        for event in events {
+            let reason = event.reason.to_string();
+            (self.events).add(key, uid, event.warning, &reason, &event.message);
+        }
+    }
+
+    fn open(&mut self, watch: Watch) {
+        if self.cache.open(&watch) {
+            let changes = self.change_sender.clone();
+            (self.watches).spawn(watch::follow(self.client.clone(), watch, changes));
+        }
+    }
+
+    /// Takes all that have arrived, so that decisions are made on the newest.
+    fn take_changes(&mut self, watch: Watch, change: Change) {
+        let mut next = Some((watch, change));
+        while let Some((watch, change)) = next {
+            let touched = self.cache.apply(&watch, change);
+            if let Some(state) = touched.state {
+                self.note_state(&watch, state);
+            }
+            self.wake(watch.kind, touched);
+            next = self.changes.try_recv().ok();
+        }
+    }
+
+    fn note_state(&mut self, watch: &Watch, state: WatchState) {
+        match state {
+            WatchState::Absent => warn!("{}", watch.absent()),
+            WatchState::Forbidden => warn!("{}", watch.forbidden()),
+            WatchState::Ready | WatchState::Syncing => {
+                let namespace = watch.namespace.as_deref();
+                info!(namespace, "watching {}", watch.kind);
+            }
+        }
+        let mut watches = self.config_watches.iter();
+        let ready = watches.all(|watch| self.cache.state(watch) == WatchState::Ready);
+        self.probes.ready.store(ready, Ordering::Relaxed);
+        self.agenda.wake_all();
+    }
+
+    fn wake(&mut self, kind: &Kind, touched: Touched) {
+        for topic in touched.topics {
+            self.agenda.wake_readers(topic);
+        }
+        if kind == Config::kind() {
+            for (namespace, name) in touched.objects {
+                self.agenda.wake(ConfigKey { namespace, name });
+            }
+        }
+    }
+
+    fn poll(&mut self, poll: Poll) {
+        match poll {
+            Poll::Due => {
+                let configs = (self.memories.keys())
+                    .filter_map(|key| Some((key, self.cache.peek(&key.namespace, &key.name)?)));
+                self.poller.start(configs);
+            }
+            Poll::Done(results) => {
+                for (key, evidence) in results {
+                    if let Some(memory) = self.memories.get_mut(&key) {
+                        memory.evidence = Some(Box::new(evidence));
+                        self.agenda.wake(key);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Lets the writes in flight end, and sends the Events that are left.
+    async fn drain(&mut self) {
+        while let Some(report) = self.jobs.join_next().await {
+            self.finish(joined(report));
+        }
+        self.events.send(&self.server);
+        while self.events.sent().await.is_some() {
+            self.events.send(&self.server);
+        }
+    }
+}
+
+impl Memory {
+    fn decide(
+        &mut self,
+        config: &Config,
+        status: &CanaryConfigStatus,
+        lookup: &Lookup,
+    ) -> Decision {
+        let mut target = config.sight(lookup);
+        if let Sighting::Found(target) = &mut target
+            && let Some(refusal) = self.retries.route_refusal()
+        {
+            target.unconfirmed = Some(refusal);
+        }
+        self.evidence.take_if(|evidence| !evidence.is_for(config));
+        rollout::decide(&Input {
+            plan: config.plan.as_deref(),
+            generation: config.generation,
+            deleted_at: config.deleted_at,
+            controls: &config.controls,
+            status,
+            target: &target,
+            metrics: (self.evidence.as_ref()).map_or(&Metrics::Unread, |read| &read.metrics),
+            hook_answers: &[],
+            now: Utc::now(),
+        })
+    }
+}
+
+fn unreadable(error: &str) -> String {
+    format!(
+        "serin leaves this config and its traffic alone, since it cannot read {error}. Run the \
+         release of serin that wrote it, or mend it with `kubectl edit --subresource=status`. To \
+         delete it as it is, remove the finalizer {FINALIZER}"
+    )
+}

@@ -1,0 +1,130 @@
+//! Whose turn it is to write. Rollbacks have a lane of their own, which nothing else can fill.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::config::ConfigKey;
+
+const URGENT_WIDTH: usize = 32;
+const NORMAL_WIDTH: usize = 8;
+
+/// Only keys wait, never writes: a config is decided again when its turn comes.
+pub(super) struct Lanes {
+    urgent: Lane,
+    normal: Lane,
+    places: HashMap<ConfigKey, Place>,
+    paused_until: Option<Instant>,
+}
+
+struct Lane {
+    width: usize,
+    running: usize,
+    waiting: VecDeque<ConfigKey>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Waiting { urgent: bool },
+    Running { urgent: bool },
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        let lane = |width| Lane {
+            width,
+            running: 0,
+            waiting: VecDeque::new(),
+        };
+        Self {
+            urgent: lane(URGENT_WIDTH),
+            normal: lane(NORMAL_WIDTH),
+            places: HashMap::new(),
+            paused_until: None,
+        }
+    }
+}
+
+impl Lanes {
+    pub fn is_running(&self, key: &ConfigKey) -> bool {
+        matches!(self.places.get(key), Some(Place::Running { .. }))
+    }
+
+    /// Returns whether `key` may write now, and otherwise queues it. `called` says that it comes
+    /// from [`next`](Self::next), and so passes those that wait.
+    pub fn enter(&mut self, key: &ConfigKey, urgent: bool, called: bool) -> bool {
+        let admitted = self.has_room(urgent) && (called || self.lane(urgent).waiting.is_empty());
+        let place = if admitted {
+            self.lane(urgent).running += 1;
+            Place::Running { urgent }
+        } else {
+            Place::Waiting { urgent }
+        };
+        if self.places.insert(key.clone(), place) != Some(place) && !admitted {
+            self.lane(urgent).waiting.push_back(key.clone());
+        }
+        admitted
+    }
+
+    /// The next config whose turn has come.
+    pub fn next(&mut self) -> Option<ConfigKey> {
+        for urgent in [true, false] {
+            while self.has_room(urgent)
+                && let Some(key) = self.lane(urgent).waiting.pop_front()
+            {
+                // It may have moved to the other lane meanwhile.
+                if self.places.get(&key) == Some(&Place::Waiting { urgent }) {
+                    self.places.remove(&key);
+                    return Some(key);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn leave(&mut self, key: &ConfigKey) {
+        if let Some(Place::Running { urgent }) = self.places.remove(key) {
+            self.lane(urgent).running -= 1;
+        }
+    }
+
+    /// The API server has pushed back: normal writes pause, and then start again at half the width.
+    pub fn slow_down(&mut self, pause: Duration, now: Instant) {
+        self.normal.width = (self.normal.width / 2).max(1);
+        self.paused_until = self.paused_until.max(Some(now + pause));
+    }
+
+    pub fn speed_up(&mut self) {
+        self.normal.width = NORMAL_WIDTH.min(self.normal.width + 1);
+    }
+
+    /// Ends a pause that is over, and returns the end of one that is not.
+    pub fn pause_end(&mut self, now: Instant) -> Option<Instant> {
+        self.paused_until = self.paused_until.filter(|until| *until > now);
+        self.paused_until
+    }
+
+    /// Whether no write is kept waiting, so that there is time for Events.
+    pub fn is_calm(&self) -> bool {
+        self.paused_until.is_none()
+            && self.urgent.waiting.is_empty()
+            && self.normal.waiting.is_empty()
+    }
+
+    fn has_room(&self, urgent: bool) -> bool {
+        if urgent {
+            self.urgent.running < self.urgent.width
+        } else {
+            self.paused_until.is_none() && self.normal.running < self.normal.width
+        }
+    }
+
+    fn lane(&mut self, urgent: bool) -> &mut Lane {
+        if urgent {
+            &mut self.urgent
+        } else {
+            &mut self.normal
+        }
+    }
+}

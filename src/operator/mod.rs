@@ -1,0 +1,128 @@
+//! The I/O around the state machine.
+//!
+//! Watches fill a cache, and the [`engine`] decides each config whose inputs have changed. A
+//! decision becomes a [`job`], which waits its turn in the [`lanes`] and is sent to the [`server`].
+
+mod agenda;
+mod config;
+mod engine;
+mod events;
+mod http;
+mod job;
+mod lanes;
+mod poller;
+mod preflight;
+mod retries;
+mod server;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::task::JoinError;
+use tracing::info;
+
+use self::config::Config;
+use self::engine::Engine;
+use self::poller::Poller;
+use self::server::Server;
+use crate::prometheus::Reader;
+use crate::targets::{Watch, Watched};
+
+pub(crate) struct Settings {
+    pub cluster: kube::Config,
+    /// None means all.
+    pub namespaces: Vec<String>,
+    pub reader: Reader,
+    pub poll_interval: Duration,
+    pub http_addr: SocketAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error(
+        "cannot reach the Kubernetes API server at {url}: {cause}. Check that the cluster runs, \
+         or choose another with --kubeconfig or --context"
+    )]
+    Unreachable { url: String, cause: String },
+    #[error(
+        "the API server does not let serin list CanaryConfigs: {cause}. Check its credentials and \
+         its role, or keep it to the namespaces that it may read with --namespace"
+    )]
+    Denied { cause: String },
+    #[error("{0}")]
+    NoCrd(String),
+    #[error("cannot listen on {addr}: {cause}. Choose another address with --http-addr")]
+    Listen { addr: SocketAddr, cause: io::Error },
+}
+
+/// Runs the operator until `stop`.
+pub(crate) async fn run(
+    mut settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<(), StartError> {
+    let url = settings.cluster.cluster_url.to_string();
+    // kube would repeat a stale write for minutes. The engine decides again instead.
+    settings.cluster.default_retry = false;
+    let client = kube::Client::try_from(settings.cluster).map_err(|error| {
+        let (url, cause) = (url.clone(), explain(&error));
+        StartError::Unreachable { url, cause }
+    })?;
+    let watches = config_watches(settings.namespaces);
+    let (server, mut stop) = (Server::new(client.clone()), pin!(stop));
+    tokio::select! {
+        checked = preflight::check(&server, &url, &watches) => checked?,
+        () = &mut stop => return Ok(()),
+    }
+
+    let addr = settings.http_addr;
+    let listener = TcpListener::bind(addr).await;
+    let listener = listener.map_err(|cause| StartError::Listen { addr, cause })?;
+    let addr = listener.local_addr().unwrap_or(addr);
+    let probes = Arc::default();
+    tokio::spawn(axum::serve(listener, http::router(Arc::clone(&probes))).into_future());
+
+    let version = env!("CARGO_PKG_VERSION");
+    info!(version, cluster = url, http = %addr, "serin has started");
+    let poller = Poller::new(settings.reader, settings.poll_interval);
+    Engine::new(client, watches, poller, probes).run(stop).await;
+    Ok(())
+}
+
+fn config_watches(mut namespaces: Vec<String>) -> Vec<Watch> {
+    let watch = |namespace| Watch {
+        kind: Config::kind(),
+        namespace,
+    };
+    if namespaces.is_empty() {
+        return vec![watch(None)];
+    }
+    namespaces.sort();
+    namespaces.dedup();
+    let namespaces = namespaces.into_iter();
+    namespaces.map(|name| watch(Some(name.into()))).collect()
+}
+
+/// A task's result. Its panic is passed on: a restart is safe, and half an operator is not.
+fn joined<T>(result: Result<T, JoinError>) -> T {
+    result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// An error with its causes, which most libraries leave out.
+fn explain(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

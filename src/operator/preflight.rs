@@ -1,0 +1,35 @@
+//! What is checked once at start-up, so that a wrong set-up ends with a message and not in silence.
+
+use tracing::warn;
+
+use super::StartError;
+use super::server::{CallError, Server};
+use crate::targets::{PLATFORMS, Watch};
+
+pub(super) async fn check(server: &Server, url: &str, configs: &[Watch]) -> Result<(), StartError> {
+    for watch in configs {
+        let path = watch.kind.path(watch.namespace.as_deref());
+        match server.read(&format!("{path}?limit=1")).await {
+            Ok(_) | Err(CallError::Throttled { .. }) => {}
+            Err(CallError::NotFound) => return Err(StartError::NoCrd(watch.absent())),
+            Err(CallError::Refused(cause)) => return Err(StartError::Denied { cause }),
+            Err(error) => {
+                let (url, cause) = (url.to_owned(), error.to_string());
+                return Err(StartError::Unreachable { url, cause });
+            }
+        }
+    }
+    let mut remedies = Vec::new();
+    for kind in PLATFORMS.iter().map(|platform| platform.kind()) {
+        if server.read(&kind.group_path()).await != Err(CallError::NotFound) {
+            return Ok(());
+        }
+        remedies.push(kind.remedy);
+    }
+    remedies.dedup();
+    warn!(
+        "the cluster has nothing that serin can roll out: {}. serin needs no restart afterwards",
+        remedies.join(", or ")
+    );
+    Ok(())
+}

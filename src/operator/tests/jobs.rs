@@ -1,0 +1,141 @@
+//! The order of a job's writes, against a scripted stand-in for the API server.
+
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+
+use super::{config, key};
+use crate::api::{CanaryConfigStatus, Reason};
+use crate::operator::job::{Job, Part, Report};
+use crate::operator::server::{CallError, Server};
+use crate::rollout::Event;
+use crate::targets::{Edit, PLATFORMS, Patch};
+
+/// Status, a route and an event.
+pub(super) fn step(urgent: bool) -> Job {
+    Job {
+        urgent,
+        status: Some(config(Value::Null).with_status(&CanaryConfigStatus::default())),
+        route: Some(Ok(Patch {
+            kind: PLATFORMS[0].kind(),
+            name: "route".to_owned(),
+            resource_version: "1".to_owned(),
+            edit: Edit::Merge(json!({})),
+        })),
+        events: vec![Event {
+            warning: false,
+            reason: Reason::ShiftingTraffic,
+            message: String::new(),
+            milestone: None,
+            rollout_id: None,
+        }],
+        ..Job::default()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Answer {
+    Code(u16),
+    /// Success, with the version that was sent.
+    Unchanged,
+    /// Success, but only once the route has been written.
+    Late,
+}
+
+const OK: Answer = Answer::Code(200);
+
+/// Runs `job`, and returns the last segment of each path that it patched.
+async fn run(job: Job, status: Answer, route: Answer) -> (Vec<String>, Report) {
+    crate::tls::install_provider();
+    let (patched, routed) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Notify::new()));
+    let log = Arc::clone(&patched);
+    let answer = async move |request: Request| {
+        let name = request.uri().path().rsplit('/').next().unwrap().to_owned();
+        let answer = match (request.method() == Method::PATCH, name.as_str()) {
+            (true, "status") => status,
+            (true, "route") => route,
+            _ => OK,
+        };
+        if matches!(answer, Answer::Late) {
+            routed.notified().await;
+        }
+        if request.method() == Method::PATCH {
+            log.lock().unwrap().push(name.clone());
+        }
+        if name == "route" {
+            routed.notify_one();
+        }
+        let (code, version) = match answer {
+            Answer::Code(code) => (code, "2"),
+            Answer::Unchanged => (200, "1"),
+            Answer::Late => (200, "2"),
+        };
+        let metadata =
+            json!({"namespace": "shop", "name": name, "uid": "u", "resourceVersion": version});
+        let body = json!({"metadata": metadata}).to_string();
+        (StatusCode::from_u16(code).unwrap(), body)
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+    let mut cluster = kube::Config::new(url.parse().unwrap());
+    cluster.default_retry = false;
+    let server = Server::new(cluster.try_into().unwrap());
+    let report = job.run(server, key("shop"), "u".into()).await;
+    let patched = patched.lock().unwrap().clone();
+    (patched, report)
+}
+
+#[tokio::test]
+async fn takes_no_step_whose_intent_was_not_stored() {
+    for code in [409, 429, 500] {
+        let (patched, report) = run(step(false), Answer::Code(code), OK).await;
+        assert_eq!(patched, ["status"]);
+        assert!(report.events.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn rolls_back_although_status_cannot_be_written() {
+    for code in [403, 429, 500] {
+        let (patched, _) = run(step(true), Answer::Code(code), OK).await;
+        assert_eq!(patched, ["status", "route"]);
+    }
+}
+
+#[tokio::test]
+async fn rolls_back_without_waiting_for_a_slow_status() {
+    let (patched, report) = run(step(true), Answer::Late, OK).await;
+    assert_eq!(patched, ["route", "status"]);
+    assert_eq!(report.events.len(), 1);
+}
+
+#[tokio::test]
+async fn reads_afresh_instead_of_rolling_back_on_an_old_config() {
+    let (patched, report) = run(step(true), Answer::Code(409), OK).await;
+    assert_eq!(patched, ["status"]);
+    assert_eq!(report.replies.len(), 2);
+}
+
+#[tokio::test]
+async fn announces_a_stored_step_but_keeps_the_finalizer_when_the_route_fails() {
+    let job = Job {
+        finalizer: Some(config(Value::Null).with_finalizer(false)),
+        ..step(false)
+    };
+    let (patched, report) = run(job, OK, Answer::Code(400)).await;
+    assert_eq!(patched, ["status", "route"]);
+    assert_eq!(report.events.len(), 1);
+}
+
+#[tokio::test]
+async fn takes_a_write_that_changes_nothing_as_refused() {
+    let (_, report) = run(step(false), OK, Answer::Unchanged).await;
+    let route = &report.results[1];
+    assert!(matches!(route, (Part::Route, Err(CallError::Refused(_)))));
+}

@@ -1,0 +1,38 @@
+mod jobs;
+mod turns;
+
+use serde_json::{Value, json};
+
+use super::config::{Config, ConfigKey};
+use crate::targets::Watched;
+
+fn key(name: impl ToString) -> ConfigKey {
+    ConfigKey {
+        namespace: "shop".into(),
+        name: name.to_string().into(),
+    }
+}
+
+fn config(spec: Value) -> Config {
+    let object = json!({"metadata": {"name": "shop", "resourceVersion": "1"}, "spec": spec});
+    Config::trim(&object.to_string()).unwrap()
+}
+
+#[test]
+fn names_the_field_of_a_spec_that_does_not_deserialize_and_keeps_its_target() {
+    let target = json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "shop"});
+    let config = config(json!({"steps": [{"weight": "ten"}], "targetRef": target}));
+
+    assert_eq!(config.target().unwrap().name, "shop");
+    assert_eq!(
+        config.plan.unwrap_err().to_string(),
+        r#"spec.steps[0].weight: invalid type: string "ten", expected u32"#
+    );
+}
+
+#[test]
+fn reads_a_config_with_no_spec() {
+    let config = config(Value::Null);
+    assert!(config.target().is_none());
+    assert!(config.plan.unwrap_err().to_string().contains("targetRef"));
+}

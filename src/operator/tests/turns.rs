@@ -1,0 +1,90 @@
+//! Who may write when.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::jobs::step;
+use super::key;
+use crate::operator::job::{Job, Part};
+use crate::operator::lanes::Lanes;
+use crate::operator::retries::Retries;
+use crate::operator::server::CallError;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[test]
+fn lets_a_rollback_pass_a_full_and_throttled_lane() {
+    let mut lanes = Lanes::default();
+    let admitted = (0..100).filter(|index| lanes.enter(&key(index), false, false));
+    assert_eq!(admitted.count(), 8);
+    lanes.slow_down(SECOND, Instant::now());
+
+    assert!(lanes.enter(&key(99), true, false));
+    assert!(!lanes.is_calm());
+}
+
+#[test]
+fn serves_steps_in_order_and_fewer_at_once_after_a_push_back() {
+    let (mut lanes, now) = (Lanes::default(), Instant::now());
+    lanes.slow_down(SECOND, now);
+    for index in [0, 1, 0, 2, 3, 4, 5] {
+        assert!(!lanes.enter(&key(index), false, false));
+    }
+    assert_eq!(lanes.next(), None);
+
+    assert_eq!(lanes.pause_end(now + SECOND), None);
+    for index in 0..4 {
+        assert_eq!(lanes.next(), Some(key(index)));
+        assert!(lanes.enter(&key(index), false, true));
+    }
+    assert_eq!(lanes.next(), None);
+    lanes.leave(&key(0));
+    assert!(!lanes.enter(&key("newcomer"), false, false));
+    assert_eq!(lanes.next(), Some(key(4)));
+}
+
+fn after_failures(part: Part, error: CallError, now: Instant) -> Retries {
+    let mut retries = Retries::default();
+    let news = (0..20).filter(|_| retries.record(part, &Err(error.clone()), now));
+    assert_eq!(news.count(), 1);
+    retries
+}
+
+fn parts(job: &Job) -> Vec<Part> {
+    Part::ALL.into_iter().filter(|it| job.has(*it)).collect()
+}
+
+#[test]
+fn writes_status_while_a_refused_route_waits() {
+    let (now, mut job) = (Instant::now(), step(false));
+    let mut retries = after_failures(Part::Route, CallError::Refused("no".into()), now);
+
+    assert_eq!(retries.hold_back(&mut job, now), Some(now + 30 * SECOND));
+
+    assert_eq!(parts(&job), [Part::Status]);
+    assert!(retries.route_refusal().unwrap().ends_with(": no"));
+}
+
+#[test]
+fn makes_a_rollback_wait_a_second_at_most() {
+    let (now, mut job) = (Instant::now(), step(true));
+    let mut retries = after_failures(Part::Route, CallError::Refused("no".into()), now);
+
+    assert_eq!(retries.hold_back(&mut job, now + SECOND), None);
+
+    assert_eq!(parts(&job), [Part::Status, Part::Route]);
+}
+
+#[test]
+fn holds_a_step_but_not_a_rollback_for_a_status_that_cannot_be_written() {
+    let now = Instant::now();
+    let mut retries = after_failures(Part::Status, CallError::Failed("down".into()), now);
+    let (mut forward, mut back) = (step(false), step(true));
+
+    retries.hold_back(&mut forward, now);
+    retries.hold_back(&mut back, now);
+
+    assert!(forward.is_empty());
+    assert_eq!(parts(&back), [Part::Status, Part::Route]);
+}

@@ -1,0 +1,202 @@
+//! One watch, kept running for as long as the operator runs.
+
+use std::borrow::Cow;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ObjectMeta, WatchParams};
+use kube::core::DynamicResourceScope;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::explain;
+use crate::targets::{Change, Kind, Object, Watch};
+
+/// A page is held whole, untrimmed, so its size sets the peak of memory.
+const PAGE_SIZE: u32 = 50;
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+/// The longest that a rollback can go unnoticed after an outage, and an installed CRD too.
+const MAX_DELAY: Duration = Duration::from_secs(8);
+
+/// Reports changes until nobody listens.
+pub(super) async fn follow(client: Client, watch: Watch, changes: Sender<(Watch, Change)>) {
+    let api = match &watch.namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &watch.kind),
+        None => Api::all_with(client, &watch.kind),
+    };
+    let mut follower = Follower {
+        api,
+        watch,
+        changes,
+        delay: FIRST_DELAY,
+        last_pause: Instant::now(),
+    };
+    while !follower.changes.is_closed() {
+        let refusal = follower.list_and_watch().await;
+        let refused = refusal.is_some();
+        if let Some(refusal) = refusal {
+            follower.report(refusal).await;
+        }
+        follower.pause().await;
+        // Listing at once would flap between ready and forbidden where only `watch` is denied.
+        while refused && !follower.may_watch().await {
+            follower.pause().await;
+        }
+    }
+}
+
+struct Follower {
+    api: Api<Raw>,
+    watch: Watch,
+    changes: Sender<(Watch, Change)>,
+    delay: Duration,
+    last_pause: Instant,
+}
+
+impl Follower {
+    /// Returns when a new list is needed, with the refusal if that is why.
+    async fn list_and_watch(&mut self) -> Option<Change> {
+        let config = watcher::Config::default().page_size(PAGE_SIZE);
+        let mut events = pin!(watcher(self.api.clone(), config));
+        let (kind, mut listing) = (self.watch.kind, true);
+        loop {
+            let event = if listing {
+                let page = timeout(PAGE_DEADLINE, events.next()).await;
+                page.inspect_err(|_| warn!(%kind, "a list timed out; trying again"))
+                    .ok()??
+            } else {
+                events.next().await?
+            };
+            let change = match event {
+                Ok(Event::Init) => {
+                    listing = true;
+                    Ok(Change::Listing)
+                }
+                Ok(Event::InitDone) => {
+                    listing = false;
+                    Ok(Change::Listed)
+                }
+                Ok(Event::InitApply(raw) | Event::Apply(raw)) => raw.trim(kind).map(Change::Put),
+                Ok(Event::Delete(raw)) => raw.trim(kind).map(Change::Deleted),
+                Err(error) => {
+                    match status_code(&error) {
+                        Some(403) => return Some(Change::Forbidden),
+                        Some(404) => return Some(Change::Absent),
+                        // The version has expired, which is routine, and a list follows.
+                        Some(410) => {}
+                        _ => warn!(%kind, "a watch failed; trying again: {}", explain(&error)),
+                    }
+                    self.pause().await;
+                    continue;
+                }
+            };
+            match change {
+                Ok(change) => self.report(change).await,
+                Err(error) => warn!(%kind, "skipped an object without a name or UID: {error}"),
+            }
+        }
+    }
+
+    async fn may_watch(&self) -> bool {
+        let params = WatchParams::default();
+        let opened = timeout(PAGE_DEADLINE, self.api.watch(&params, "0")).await;
+        matches!(opened, Ok(Ok(_)))
+    }
+
+    async fn report(&self, change: Change) {
+        // An error means that the engine has stopped.
+        let _ = self.changes.send((self.watch.clone(), change)).await;
+    }
+
+    async fn pause(&mut self) {
+        if self.last_pause.elapsed() > PAGE_DEADLINE {
+            self.delay = FIRST_DELAY;
+        }
+        sleep(self.delay).await;
+        self.delay = MAX_DELAY.min(self.delay * 2);
+        self.last_pause = Instant::now();
+    }
+}
+
+fn status_code(error: &watcher::Error) -> Option<u16> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        WatchError(status)
+        | InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status)) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// An object of any kind as text, which no content can make undecodable.
+#[derive(Debug, Clone)]
+struct Raw {
+    /// Only the version, which is all that the watcher reads.
+    metadata: ObjectMeta,
+    json: Box<RawValue>,
+}
+
+impl Raw {
+    fn trim(&self, kind: &Kind) -> serde_json::Result<Object> {
+        Object::read(kind, self.json.get())
+    }
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Version,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            resource_version: Option<String>,
+        }
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let head: Head = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let metadata = ObjectMeta {
+            resource_version: head.metadata.resource_version,
+            ..ObjectMeta::default()
+        };
+        Ok(Self { metadata, json })
+    }
+}
+
+impl Resource for Raw {
+    type DynamicType = &'static Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind<'a>(kind: &'a &'static Kind) -> Cow<'a, str> {
+        kind.name.into()
+    }
+
+    fn group<'a>(kind: &'a &'static Kind) -> Cow<'a, str> {
+        kind.group.into()
+    }
+
+    fn version<'a>(kind: &'a &'static Kind) -> Cow<'a, str> {
+        kind.version.into()
+    }
+
+    fn plural<'a>(kind: &'a &'static Kind) -> Cow<'a, str> {
+        kind.plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,194 @@
+//! What is kept of a Knative Service.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Condition, GROUP, REMEDY, Revision, one_line};
+use crate::rollout::{self, Health, Routing, Target};
+use crate::targets::object::Owner;
+use crate::targets::{Kind, Meta, Patch, Unseen, Watched, erase};
+use crate::traffic::{RevisionName, StoredEntry, Tag, Traffic, TrafficError};
+
+static KIND: Kind = Kind {
+    group: GROUP,
+    version: "v1",
+    name: "Service",
+    plural: "services",
+    remedy: REMEDY,
+    trim: erase::<Service>,
+};
+
+pub(super) struct Service {
+    pub resource_version: String,
+    pub controller: Option<Box<Owner>>,
+    uid: String,
+    generation: i64,
+    deleted: bool,
+    traffic: Result<Traffic, TrafficError>,
+    unconfirmed: Option<String>,
+    latest_created: Option<RevisionName>,
+    latest_ready: Option<RevisionName>,
+    latest_serving: Option<RevisionName>,
+    writer: Option<String>,
+    tag_urls: Vec<(Tag, String)>,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+struct Spec {
+    traffic: Option<Vec<StoredEntry>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Status {
+    observed_generation: i64,
+    conditions: Vec<Condition>,
+    latest_created_revision_name: String,
+    latest_ready_revision_name: String,
+    traffic: Vec<Routed>,
+}
+
+/// An entry of `status.traffic`, where a floating one has a name too.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Routed {
+    revision_name: String,
+    latest_revision: bool,
+    percent: u32,
+    tag: String,
+    url: String,
+}
+
+impl Watched for Service {
+    fn kind() -> &'static Kind {
+        &KIND
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let Wire {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
+        let traffic = Traffic::from_stored(&spec.traffic.unwrap_or_default());
+        let intent = traffic.as_ref().ok();
+        let floating = status.traffic.iter().filter(|entry| entry.latest_revision);
+        // Knative's own ramp lists several. Of equal ones this takes the first, which is older.
+        let serving = floating.rev().max_by_key(|entry| entry.percent);
+        let tag_urls = status.traffic.iter().filter(|entry| !entry.url.is_empty());
+        Ok(Self {
+            controller: metadata.controller().cloned().map(Box::new),
+            deleted: metadata.deletion_timestamp.is_some(),
+            unconfirmed: intent.and_then(|intent| status.lag(metadata.generation, intent)),
+            latest_created: status.latest_created_revision_name.parse().ok(),
+            latest_ready: status.latest_ready_revision_name.parse().ok(),
+            latest_serving: serving.and_then(|entry| entry.revision_name.parse().ok()),
+            writer: writer(&metadata),
+            tag_urls: tag_urls
+                .filter_map(|entry| Some((entry.tag.parse().ok()?, entry.url.clone())))
+                .collect(),
+            traffic,
+            generation: metadata.generation,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+        })
+    }
+}
+
+impl Service {
+    /// `revisions` are all that carry its name, which includes those of a deleted namesake.
+    pub fn target(&self, name: &str, mut revisions: Vec<&Revision>) -> Result<Target, Unseen> {
+        if self.deleted {
+            return Err(Unseen::Missing(format!("Service {name} is being deleted")));
+        }
+        let traffic = self.traffic.clone().map_err(|error| {
+            Unseen::Unsupported(format!(
+                "spec.traffic of Service {name} is not valid: {error}"
+            ))
+        })?;
+        revisions.retain(|revision| revision.service_uid.as_deref() == Some(&self.uid));
+        revisions.sort_by_key(|revision| revision.configuration_generation);
+        let mut revisions: Vec<_> = revisions.iter().map(|own| own.seen.clone()).collect();
+        // The watch of Revisions can lag that of Services, and Knative remakes a missing latest.
+        if let Some(latest) = &self.latest_created
+            && !revisions.iter().any(|revision| revision.name == *latest)
+        {
+            let health = Health::Starting("it is being created".to_owned());
+            revisions.push(rollout::Revision::new(latest.clone(), health));
+        }
+        Ok(Target {
+            uid: self.uid.clone(),
+            generation: self.generation,
+            routing: Routing::Revisions,
+            traffic,
+            unconfirmed: self.unconfirmed.clone(),
+            settling: Duration::ZERO,
+            revisions,
+            latest_created: self.latest_created.clone(),
+            latest_ready: self.latest_ready.clone(),
+            latest_serving: self.latest_serving.clone(),
+            writer: self.writer.clone(),
+            tag_urls: self.tag_urls.clone(),
+        })
+    }
+}
+
+impl Status {
+    /// Why `intent` is not confirmed. Each of the three tests can fail while the other two pass.
+    fn lag(&self, generation: i64, intent: &Traffic) -> Option<String> {
+        if self.observed_generation != generation {
+            return Some("Knative has not yet seen the change".to_owned());
+        }
+        match Condition::find(&self.conditions, "RoutesReady") {
+            Some(routes) if routes.status == "True" => {}
+            Some(routes) => return Some(format!("the Route is not ready ({})", routes.cause())),
+            None => return Some("Knative has not yet reported on the Route".to_owned()),
+        }
+        let asked = intent.entries().iter().map(|entry| {
+            let tag = entry.tag.as_ref().map_or("", Tag::as_str);
+            let name = entry.revision().map(RevisionName::as_str);
+            ((name, tag), entry.percent.get())
+        });
+        let routed = self.traffic.iter().map(|entry| {
+            let name = (!entry.latest_revision).then_some(entry.revision_name.as_str());
+            ((name, entry.tag.as_str()), entry.percent)
+        });
+        (totals(asked) != totals(routed))
+            .then(|| "status.traffic still shows another split".to_owned())
+    }
+}
+
+fn totals<K: Ord>(shares: impl Iterator<Item = (K, u32)>) -> BTreeMap<K, u64> {
+    let mut totals = BTreeMap::new();
+    for (key, percent) in shares {
+        *totals.entry(key).or_default() += u64::from(percent);
+    }
+    totals
+}
+
+/// A list that Knative's webhook defaulted has no manager, so only the user is known.
+fn writer(metadata: &Meta) -> Option<String> {
+    let managers = metadata.managers_of("traffic");
+    if managers.iter().any(|manager| manager == Patch::MANAGER) {
+        return None;
+    }
+    let user = metadata.annotations.get("serving.knative.dev/lastModifier");
+    let writer = match (managers.first(), user) {
+        (Some(manager), Some(user)) => format!("{manager} (user {user})"),
+        (Some(manager), None) => manager.clone(),
+        (None, user) => format!("user {}", user?),
+    };
+    Some(one_line(&writer))
+}

@@ -1,0 +1,130 @@
+//! The fixtures were captured from Knative Serving 1.23.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::{CanaryConfigStatus, TargetRef};
+use crate::rollout::Health;
+use crate::targets::{Cache, Change, Object, Watch};
+
+macro_rules! fixture {
+    ($name:literal) => {
+        serde_json::from_str::<Value>(include_str!(concat!("fixtures/", $name, ".json"))).unwrap()
+    };
+}
+
+fn cache(service: &Value, revisions: &[Value]) -> Cache {
+    let mut cache = Cache::new(false);
+    let services = std::slice::from_ref(service);
+    for (kind, objects) in [(Service::kind(), services), (Revision::kind(), revisions)] {
+        let namespace = None;
+        let watch = Watch { kind, namespace };
+        for object in objects {
+            let object = Object::read(kind, &object.to_string()).unwrap();
+            cache.apply(&watch, Change::Put(object));
+        }
+        cache.apply(&watch, Change::Listed);
+    }
+    cache
+}
+
+fn observe(service: &Value, revisions: &[Value]) -> Target {
+    let name = &service["metadata"]["name"];
+    let target = json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": name});
+    let target: TargetRef = serde_json::from_value(target).unwrap();
+    let (cache, namespace) = (cache(service, revisions), Arc::from("default"));
+    let status = CanaryConfigStatus::default();
+    let query = Query::new(&target, None, &status);
+    Knative.observe(&cache.lookup(&namespace), &query).unwrap()
+}
+
+fn revision(mut object: Value, name: &str, generation: &str) -> Value {
+    object["metadata"]["name"] = name.into();
+    object["metadata"]["labels"]["serving.knative.dev/configurationGeneration"] = generation.into();
+    object
+}
+
+#[test]
+fn confirms_a_split_only_once_requests_follow_it() {
+    let lag = |service| observe(&service, &[]).unconfirmed.unwrap_or_default();
+    assert!(lag(fixture!("service-split-write-response")).contains("not yet seen"));
+    assert!(lag(fixture!("service-split-pending")).contains("not ready"));
+    assert!(lag(fixture!("service-rollback-blocked")).contains("RevisionMissing"));
+    assert_eq!(lag(fixture!("service-split-ready")), "");
+    assert_eq!(lag(fixture!("service-fresh")), "");
+
+    let mut ready_with_old_traffic = fixture!("service-split-write-response");
+    let generation = ready_with_old_traffic["metadata"]["generation"].clone();
+    ready_with_old_traffic["status"]["observedGeneration"] = generation;
+    assert!(lag(ready_with_old_traffic).contains("another split"));
+}
+
+#[test]
+fn knows_which_revision_serves_during_a_ramp_of_knatives_own() {
+    let service = fixture!("service-native-rollout-in-progress");
+    let target = observe(&service, &[]);
+    let older = service["status"]["traffic"][0]["revisionName"].as_str();
+    assert_eq!(target.latest_serving.as_ref().map(|it| it.as_str()), older);
+    assert_ne!(target.latest_serving, target.latest_ready);
+}
+
+#[test]
+fn names_the_writer_of_the_traffic_unless_it_is_serin() {
+    let writer = |service| observe(&service, &[]).writer;
+    let mut service = fixture!("service-split-ready");
+    assert_eq!(writer(service.clone()).unwrap(), "operator (user operator)");
+    assert_eq!(writer(fixture!("service-fresh")).unwrap(), "user admin");
+    service["metadata"]["managedFields"][1]["manager"] = "serin".into();
+    assert_eq!(writer(service), None);
+}
+
+#[test]
+fn lists_its_own_revisions_by_generation_with_their_own_health() {
+    let mut of_a_deleted_namesake = revision(fixture!("revision-inactive"), "demo-old", "1");
+    of_a_deleted_namesake["metadata"]["labels"]["serving.knative.dev/serviceUID"] = "gone".into();
+    let revisions = [
+        revision(fixture!("revision-inactive"), "demo-zebra", "2"),
+        revision(fixture!("revision-failed"), "demo-ant", "9"),
+        revision(fixture!("revision-deploying"), "demo-00002", "10"),
+        of_a_deleted_namesake,
+    ];
+
+    let seen = observe(&fixture!("service-split-ready"), &revisions).revisions;
+
+    let names: Vec<_> = seen.iter().map(|it| it.name.as_str()).collect();
+    assert_eq!(names, ["demo-zebra", "demo-ant", "demo-00002"]);
+    assert_eq!(seen[0].health, Health::Ready, "scaled to zero");
+    let crashed = "ExitCode1: Container failed with: boom".to_owned();
+    assert_eq!(seen[1].health, Health::Failed(crashed));
+    assert!(matches!(seen[2].health, Health::Starting(_)));
+}
+
+#[test]
+fn takes_a_latest_revision_that_has_not_been_seen_as_starting() {
+    let target = observe(&fixture!("service-split-ready"), &[]);
+    let latest = target.revision(target.latest_created.as_ref().unwrap());
+    assert!(matches!(latest.unwrap().health, Health::Starting(_)));
+}
+
+#[test]
+fn sets_a_minimum_scale_in_the_spelling_that_the_revision_has() {
+    let key = "autoscaling.knative.dev/minScale";
+    let mut own = revision(fixture!("revision-inactive"), "demo-00001", "1");
+    own["metadata"]["annotations"][key] = "1".into();
+    let cache = cache(&fixture!("service-split-ready"), &[own]);
+    let (namespace, name) = (Arc::from("default"), "demo-00001".parse().unwrap());
+    let edit = |scale| {
+        Some(
+            Knative
+                .min_scale(&cache.lookup(&namespace), &name, scale)?
+                .edit,
+        )
+    };
+    let setting = |to: Value| Some(Edit::Merge(json!({"metadata": {"annotations": {key: to}}})));
+
+    assert_eq!(edit(Some(3)), setting("3".into()));
+    assert_eq!(edit(None), setting(Value::Null));
+    assert_eq!(edit(Some(1)), None);
+}

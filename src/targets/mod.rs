@@ -1,0 +1,120 @@
+//! The platforms whose traffic serin can split.
+//!
+//! A platform reads trimmed objects from a [`Cache`] and returns patches as values. It makes no
+//! request itself, so whoever fills a cache can ask it what it sees.
+
+mod cache;
+mod knative;
+mod object;
+mod patch;
+
+pub(crate) use cache::{Cache, Change, Lookup, Topic, Touched, Watch, WatchState};
+pub(crate) use object::{Kind, Meta, Object, Watched, erase};
+pub(crate) use patch::{Edit, Patch};
+
+use crate::api::{CanaryConfigStatus, Plan, Preset, TargetRef};
+use crate::rollout::{Sighting, Target};
+use crate::traffic::{Percent, RevisionName, Traffic};
+
+pub(crate) const PLATFORMS: &[&dyn Platform] = &[&knative::Knative];
+
+/// One kind of target. Whatever it reads through the [`Lookup`] is watched from then on, and a
+/// change to it wakes the config that asked.
+pub(crate) trait Platform: Sync {
+    /// What a `targetRef` names.
+    fn kind(&self) -> &'static Kind;
+
+    /// The presets that `auto` tries, in order.
+    fn presets(&self) -> &'static [Preset];
+
+    fn observe(&self, lookup: &Lookup, query: &Query) -> Result<Target, Unseen>;
+
+    /// The write that makes the target that was just observed ask for `traffic`, or why none can.
+    fn route(&self, lookup: &Lookup, query: &Query, traffic: &Traffic) -> Result<Patch, String>;
+
+    /// The write that sets or removes a revision's minimum scale, if there is one to make.
+    fn min_scale(&self, _: &Lookup, _: &RevisionName, _: Option<u32>) -> Option<Patch> {
+        None
+    }
+}
+
+/// A target, and the names in it that matter to one config.
+#[derive(Debug, Clone, Copy)]
+#[expect(dead_code, reason = "a target with its own revisions needs no names")]
+pub(crate) struct Query<'a> {
+    pub target: &'a TargetRef,
+    pub stable: Option<&'a RevisionName>,
+    pub canary: Option<&'a RevisionName>,
+    pub previous_stable: Option<&'a RevisionName>,
+    /// `spec.stableRevision`.
+    pub declared_stable: Option<&'a RevisionName>,
+    /// `spec.canaryRevision`.
+    pub declared_canary: Option<&'a RevisionName>,
+    pub weight: Percent,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(
+        target: &'a TargetRef,
+        plan: Option<&'a Plan>,
+        status: &'a CanaryConfigStatus,
+    ) -> Self {
+        let record = status.target.as_ref();
+        Self {
+            target,
+            stable: status.stable_revision.as_ref(),
+            canary: status.canary_revision.as_ref(),
+            previous_stable: record.and_then(|record| record.previous_stable.as_ref()),
+            declared_stable: plan.and_then(|plan| plan.stable_revision.as_ref()),
+            declared_canary: plan.and_then(|plan| plan.canary_revision.as_ref()),
+            weight: status.canary_weight,
+        }
+    }
+}
+
+/// Why there is no target to show. Each text is a whole message for status.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Unseen {
+    Syncing,
+    Missing(String),
+    Unsupported(String),
+    Forbidden(String),
+}
+
+impl From<Unseen> for Sighting {
+    fn from(unseen: Unseen) -> Self {
+        match unseen {
+            Unseen::Syncing => Self::Syncing,
+            Unseen::Missing(message) => Self::Missing(message),
+            Unseen::Unsupported(message) => Self::Unsupported(message),
+            Unseen::Forbidden(message) => Self::Forbidden(message),
+        }
+    }
+}
+
+pub(crate) fn platform_of(target: &TargetRef) -> Option<&'static dyn Platform> {
+    PLATFORMS.iter().copied().find(|platform| {
+        let kind = platform.kind();
+        kind.group == target.group() && kind.name == target.kind
+    })
+}
+
+/// Looks for a target of any kind.
+pub(crate) fn observe(lookup: &Lookup, query: &Query) -> Sighting {
+    let Some(platform) = platform_of(query.target) else {
+        return Sighting::Unsupported(format!(
+            "serin cannot split the traffic of kind {:?} in {:?}; set spec.targetRef to one of: {}",
+            query.target.kind,
+            query.target.api_version,
+            supported_kinds()
+        ));
+    };
+    (platform.observe(lookup, query)).map_or_else(Sighting::from, Sighting::Found)
+}
+
+/// As in `Service (serving.knative.dev/v1)`.
+pub(crate) fn supported_kinds() -> String {
+    let kinds = PLATFORMS.iter().map(|platform| platform.kind());
+    let kinds = kinds.map(|kind| format!("{} ({})", kind.name, kind.api_version()));
+    kinds.collect::<Vec<_>>().join(", ")
+}
