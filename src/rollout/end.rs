@@ -209,7 +209,7 @@ impl Machine<'_> {
         if had_share || !self.is_written() {
             self.park_blockers(&stable, None);
         }
-        self.draft.decision.urgent = true;
+        self.draft.decision.urgent = !self.is_written();
 
         // A route that never confirmed the canary may never confirm its removal either.
         let patience = ending.at

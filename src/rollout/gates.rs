@@ -4,7 +4,7 @@ use super::HookAnswer;
 use super::machine::Machine;
 use super::run::Run;
 use crate::api::{HookPoint, InvalidSpec, Phase, Plan, Reason, Step, StepOutcome};
-use crate::traffic::{Percent, TrafficError};
+use crate::traffic::{Percent, Tag, TrafficError};
 
 impl Machine<'_> {
     /// Gets a canary that has had no traffic to its first step.
@@ -20,6 +20,7 @@ impl Machine<'_> {
         }
         // Once chosen the tag stays, so that an edit cannot leave an entry behind.
         if let (None, Some(tag)) = (&run.progress.tag, &plan.tag) {
+            self.reclaim_tag(run, tag);
             if !self.traffic.tag_is_free_for(tag, &run.canary) {
                 let taken = TrafficError::TagInUse(tag.clone()).to_string();
                 return self
@@ -45,6 +46,26 @@ impl Machine<'_> {
             && self.clears_step_gates(run, plan, first)
         {
             self.take_step(run, plan, first, None);
+        }
+    }
+
+    /// A target that is restored from a copy made in mid-rollout has our tag on an old canary.
+    fn reclaim_tag(&mut self, run: &Run, tag: &Tag) {
+        let holder = self
+            .traffic
+            .entries()
+            .iter()
+            .find(|entry| entry.tag.as_ref() == Some(tag));
+        if let Some(old) = holder.and_then(|entry| entry.revision().cloned())
+            && old != run.canary
+            && self
+                .draft
+                .status
+                .history
+                .iter()
+                .any(|record| record.canary_revision == old && !record.steps.is_empty())
+        {
+            self.edit_traffic(|traffic| traffic.untagged(&old, tag));
         }
     }
 

@@ -15,7 +15,7 @@ mod entry;
 mod moves;
 mod names;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::fmt;
 

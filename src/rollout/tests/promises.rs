@@ -1,0 +1,383 @@
+//! What must hold after every move of the fault simulation. These checks use what really happened
+//! in the world, and share no code with the state machine.
+
+use std::collections::BTreeSet;
+
+use super::world::World;
+use crate::analysis::Metrics;
+use crate::api::*;
+use crate::rollout::{Routing, Target};
+use crate::traffic::{Entry, Percent, RevisionName, Spelling, Traffic};
+
+pub type Kept = Result<(), String>;
+
+macro_rules! promise {
+    ($number:literal, $holds:expr, $($broken:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err(format!("promise {}: {}", $number, format!($($broken)*)));
+        }
+    };
+}
+
+/// What the checks need to remember.
+#[derive(Default)]
+pub struct Auditor {
+    /// Revisions that have ever failed a request or been down.
+    pub ever_sick: BTreeSet<RevisionName>,
+    /// Whether anyone but serin has written the route.
+    pub route_was_written: bool,
+}
+
+impl Auditor {
+    /// Checks a status that is about to be stored.
+    pub fn status(&self, world: &World, next: &CanaryConfigStatus, metrics: &Metrics) -> Kept {
+        let stored = &world.status;
+        for record in &next.history {
+            let before = stored.history.iter().rfind(|old| {
+                (&old.rollout_id, old.started_at) == (&record.rollout_id, record.started_at)
+            });
+            match before {
+                Some(before) if before.phase.is_some() => {
+                    promise!(
+                        3,
+                        (before.phase, &before.steps) == (record.phase, &record.steps),
+                        "an outcome changed"
+                    );
+                    continue;
+                }
+                Some(_) => {}
+                None => Self::new_rollout(world, record)?,
+            }
+            Self::steps(
+                world,
+                before.map_or(&[], |before| &before.steps),
+                record,
+                metrics,
+            )?;
+            if record.reason == Some(Reason::Promoted) {
+                let judged = record
+                    .steps
+                    .iter()
+                    .all(|step| step.outcome == Some(StepOutcome::Passed));
+                promise!(
+                    1,
+                    judged
+                        && record
+                            .steps
+                            .last()
+                            .is_some_and(|step| step.weight == Percent::ALL),
+                    "promoted without a judged last step"
+                );
+            }
+            if matches!(
+                record.reason,
+                Some(Reason::FailureRateExceeded | Reason::CanaryUnhealthy)
+            ) {
+                promise!(
+                    2,
+                    self.ever_sick.contains(&record.canary_revision),
+                    "a sound canary was blamed"
+                );
+            }
+        }
+        if let (Some(analysis), Some(canary)) = (&next.analysis, &next.canary_revision) {
+            let served: u64 = world.workloads[canary]
+                .samples
+                .iter()
+                .map(|sample| sample.counts.requests)
+                .sum();
+            promise!(
+                6,
+                analysis.canary.requests <= served,
+                "requests were counted twice"
+            );
+        }
+        let is_overridden = next.reason == Some(Reason::TrafficOverridden);
+        promise!(
+            6,
+            !is_overridden || self.route_was_written,
+            "serin took its own write for someone else's"
+        );
+        Ok(())
+    }
+
+    fn new_rollout(world: &World, record: &RolloutRecord) -> Kept {
+        let Some(last) = world.status.history.last() else {
+            return Ok(());
+        };
+        let same_target = world
+            .status
+            .target
+            .as_ref()
+            .is_some_and(|held| held.uid == world.target.uid);
+        let is_rerun = same_target
+            && world.status.rollout_id.is_some()
+            && last.canary_revision == record.canary_revision
+            && last.reason != Some(Reason::Superseded);
+        let asked = world.controls.iter().any(|control| {
+            control.rollout_id() == last.rollout_id
+                && matches!(control.verb, Verb::Retry | Verb::Promote | Verb::Undo)
+        });
+        promise!(
+            3,
+            !is_rerun || asked || record.reason == Some(Reason::TrafficOverridden),
+            "a rollout restarted by itself"
+        );
+        Ok(())
+    }
+
+    fn steps(
+        world: &World,
+        before: &[StepRecord],
+        record: &RolloutRecord,
+        metrics: &Metrics,
+    ) -> Kept {
+        let Ok(plan) = &world.plan else {
+            promise!(
+                1,
+                before.len() == record.steps.len(),
+                "an invalid spec took a step"
+            );
+            return Ok(());
+        };
+        if record.steps.len() != before.len() {
+            let from = before.last().map_or(Percent::NONE, |step| step.weight);
+            let due = plan
+                .steps()
+                .iter()
+                .map(|step| step.weight)
+                .filter(|&weight| weight > from)
+                .min();
+            let taken = record.steps.last().map(|step| step.weight);
+            promise!(
+                6,
+                record.steps.len() == before.len() + 1 && taken == due,
+                "from {from} it went to {taken:?}, not {due:?}"
+            );
+            let left = record.steps.iter().rev().nth(1);
+            let earned = left.is_none_or(|step| {
+                step.outcome == Some(StepOutcome::Passed)
+                    || plan.on_inconclusive == OnInconclusive::Advance
+            });
+            promise!(1, earned, "a step was left without passing");
+        }
+        let Some((old, new)) = before
+            .last()
+            .zip(record.steps.get(before.len().saturating_sub(1)))
+        else {
+            return Ok(());
+        };
+        if old.outcome.is_none() && new.outcome == Some(StepOutcome::Passed) {
+            promise!(
+                2,
+                world.prometheus_is_up && matches!(metrics, Metrics::Read(_)),
+                "a step passed without metrics"
+            );
+            let ends = old
+                .started_at
+                .map(|start| start + plan.step_at(old.weight).interval);
+            promise!(
+                6,
+                ends.is_some_and(|ends| world.now >= ends),
+                "a step was cut short"
+            );
+            let samples = world.workloads[&record.canary_revision].samples.iter();
+            let fresh: u64 = samples
+                .filter(|sample| Some(sample.to) > old.started_at)
+                .map(|sample| sample.counts.requests)
+                .sum();
+            promise!(
+                2,
+                fresh >= plan.criteria.min_requests,
+                "a step passed on {fresh} requests"
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks a route that is about to land. `decided` is the status that it was decided with,
+    /// and `seen` the target that it was decided on.
+    pub fn route(
+        &self,
+        world: &World,
+        seen: &Target,
+        decided: &CanaryConfigStatus,
+        route: &Traffic,
+    ) -> Kept {
+        let (stored, old) = (&world.status, &world.target.traffic);
+        promise!(
+            5,
+            Traffic::from_stored(&route.to_stored(Spelling::Explicit)).is_ok(),
+            "{route} is invalid"
+        );
+        let parked = [stored, decided]
+            .into_iter()
+            .flat_map(|status| &status.target)
+            .flat_map(|held| &held.parked);
+        let parked: Vec<Entry> = parked.filter_map(|entry| entry.try_into().ok()).collect();
+        let stable = decided.stable_revision.as_ref();
+
+        for revision in route
+            .revisions()
+            .filter(|revision| route.share(revision) > old.share(revision))
+        {
+            promise!(
+                4,
+                seen.can_serve(revision),
+                "{revision} cannot serve, and was given traffic by {route}"
+            );
+            if Some(revision) == stable
+                || parked
+                    .iter()
+                    .any(|entry| entry.revision() == Some(revision))
+            {
+                continue;
+            }
+            let progress = stored
+                .progress
+                .as_ref()
+                .filter(|_| stored.canary_revision.as_ref() == Some(revision));
+            let earned = progress.is_some_and(|progress| {
+                progress.stage == Stage::Promoting
+                    || route.share(revision) <= progress.weight.max(progress.known_share)
+            });
+            promise!(
+                1,
+                earned,
+                "{revision} was given more than the stored status allows: {route}"
+            );
+        }
+        if route.floating_share() > old.floating_share() {
+            promise!(
+                1,
+                world.deleted_at.is_some() && world.target.latest_created.as_ref() == stable,
+                "{route} floats to an unjudged revision"
+            );
+        }
+
+        let ours: Vec<&RevisionName> = decided
+            .history
+            .iter()
+            .map(|record| &record.canary_revision)
+            .chain(stable)
+            .collect();
+        let age = |revision: Option<&RevisionName>| {
+            seen.revisions
+                .iter()
+                .position(|found| Some(&found.name) == revision)
+        };
+        for entry in old
+            .entries()
+            .iter()
+            .filter(|entry| !route.entries().contains(entry))
+        {
+            let is_parked = parked
+                .iter()
+                .any(|other| (&other.destination, &other.tag) == (&entry.destination, &entry.tag));
+            let is_other = entry
+                .revision()
+                .is_some_and(|revision| !ours.contains(&revision))
+                && age(entry.revision()) < age(stable);
+            promise!(
+                5,
+                is_parked || !is_other,
+                "the entry {entry} changed in {route}"
+            );
+            let tag_stays = entry.tag.as_ref().is_none_or(|tag| {
+                tag.as_str() == "canary"
+                    || route
+                        .entries()
+                        .iter()
+                        .any(|new| (&new.destination, &new.tag) == (&entry.destination, &entry.tag))
+            });
+            promise!(
+                5,
+                is_parked || tag_stays,
+                "the tag of {entry} is missing from {route}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Checks the world once serin has had its say without a fault.
+    pub fn at_rest(&self, world: &World) -> Kept {
+        let (status, target) = (&world.status, &world.target);
+        let Some(stable) = status
+            .stable_revision
+            .as_ref()
+            .filter(|stable| target.can_serve(stable))
+        else {
+            return Ok(());
+        };
+        if world.plan.is_err() || world.deleted_at.is_some() || !world.target_exists {
+            return Ok(());
+        }
+        let running = status
+            .progress
+            .as_ref()
+            .zip(status.canary_revision.as_ref());
+        let is_promoting = running.is_some_and(|(progress, _)| progress.stage == Stage::Promoting);
+        promise!(
+            1,
+            is_promoting || target.traffic.floating_share() == Percent::NONE,
+            "{} floats",
+            target.traffic
+        );
+        let Some((progress, canary)) = running else {
+            return Ok(());
+        };
+        if progress.stage == Stage::RollingBack {
+            promise!(
+                4,
+                target.traffic.share(canary) == Percent::NONE,
+                "a rollback left {}",
+                target.traffic
+            );
+            let is_frozen = target.routing == Routing::Revisions
+                && target.unconfirmed.as_deref() == Some("RevisionMissing");
+            promise!(4, !is_frozen, "a rollback is frozen by {}", target.traffic);
+        } else if !is_promoting {
+            let by_hand = progress
+                .hold
+                .as_ref()
+                .is_some_and(|hold| hold.reason == Reason::TrafficOverridden);
+            promise!(
+                1,
+                by_hand || target.traffic.share(canary) <= progress.weight,
+                "{canary} keeps more than it earned in {}",
+                target.traffic
+            );
+            promise!(
+                3,
+                !self.is_plainly_bad(world, stable, canary, progress),
+                "a bad canary is still serving"
+            );
+        }
+        Ok(())
+    }
+
+    /// The last scrape shows every one of many requests failing, beside a stable that never has.
+    fn is_plainly_bad(
+        &self,
+        world: &World,
+        stable: &RevisionName,
+        canary: &RevisionName,
+        progress: &Progress,
+    ) -> bool {
+        let opened_at = progress.ledger.as_ref().map(|ledger| ledger.opened_at);
+        let samples = &world.workloads[canary].samples;
+        let recent = samples
+            .iter()
+            .rev()
+            .take(3)
+            .filter(|sample| opened_at.is_some_and(|opened| sample.from >= opened));
+        let all_failed = recent.filter(|sample| {
+            sample.counts.failures == sample.counts.requests && sample.counts.requests >= 100
+        });
+        world.prometheus_is_up
+            && !self.ever_sick.contains(stable)
+            && samples.last().is_some_and(|last| last.to == world.now)
+            && all_failed.count() == 3
+    }
+}
