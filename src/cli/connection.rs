@@ -1,7 +1,7 @@
 //! Reaching the cluster as kubectl does, and saying plainly why that failed.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, ResourceExt};
 
 use super::Failure;
+use super::view::Invocation;
 use crate::api::{CanaryConfig, format_duration, parse_duration};
 use crate::traffic::{is_dns_label, is_object_name};
 
@@ -100,6 +101,15 @@ impl ClusterArgs {
         })
     }
 
+    pub(super) fn invocation(&self) -> Invocation {
+        let kubeconfig = self.kubeconfig.as_deref().map(Path::to_string_lossy);
+        let flags = [
+            ("--context", self.context.as_deref()),
+            ("--kubeconfig", kubeconfig.as_deref()),
+        ];
+        Invocation::new(program(), &flags)
+    }
+
     /// Makes a client. Nothing is sent yet.
     pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
         let config = self.config().await?;
@@ -122,7 +132,8 @@ pub(crate) struct Connection {
     pub namespace: String,
     /// The API server's URL.
     pub server: String,
-    deadline: Duration,
+    /// How long one request may take.
+    pub deadline: Duration,
 }
 
 /// Why a request to the API server failed.
@@ -169,35 +180,42 @@ impl Connection {
     ) -> Result<T, CallError> {
         match tokio::time::timeout(self.deadline, request).await {
             Ok(reply) => reply.map_err(|error| self.explain(&error)),
-            Err(_) => Err(CallError::Unavailable(format!(
-                "the cluster at {} did not answer within {}",
-                self.server,
-                format_duration(self.deadline)
-            ))),
+            Err(_) => Err(self.timed_out()),
         }
     }
 
-    /// The CanaryConfig of this name. If there is none, the error names those that there are.
+    pub(super) fn timed_out(&self) -> CallError {
+        let (server, deadline) = (&self.server, format_duration(self.deadline));
+        CallError::Unavailable(format!(
+            "the cluster at {server} did not answer within {deadline}"
+        ))
+    }
+
+    /// The CanaryConfig of this name.
     pub(crate) async fn get(&self, name: &str) -> Result<CanaryConfig, CallError> {
+        parse(self.get_object(name).await?)
+    }
+
+    pub(super) async fn get_object(&self, name: &str) -> Result<DynamicObject, CallError> {
         let api = self.configs(Some(&self.namespace));
         match self.call(api.get(name)).await {
-            Ok(object) => object.try_parse().map_err(|error| {
-                CallError::Other(format!("cannot read CanaryConfig {name}: {error}"))
-            }),
-            Err(CallError::NotFound(_)) => {
-                let some = self.call(api.list(&ListParams::default().limit(10))).await;
-                let names: Vec<_> = some.iter().flatten().map(|c| c.name_any()).collect();
-                let advice = match names.join(", ") {
-                    none if none.is_empty() => "`serin status -A` lists all namespaces".to_owned(),
-                    names => format!("it has {names}"),
-                };
-                Err(CallError::NotFound(format!(
-                    "namespace {} has no CanaryConfig {name}; {advice}",
-                    self.namespace
-                )))
-            }
-            Err(error) => Err(error),
+            Err(CallError::NotFound(_)) => Err(self.not_found(name).await),
+            reply => reply,
         }
+    }
+
+    /// Names the configs that the person may have meant.
+    pub(super) async fn not_found(&self, name: &str) -> CallError {
+        let (namespace, api) = (&self.namespace, self.configs(Some(&self.namespace)));
+        let some = self.call(api.list(&ListParams::default().limit(10))).await;
+        let names: Vec<_> = some.iter().flatten().map(|c| c.name_any()).collect();
+        let advice = match names.join(", ") {
+            none if none.is_empty() => "`serin status -A` lists all namespaces".to_owned(),
+            names => format!("it has {names}"),
+        };
+        CallError::NotFound(format!(
+            "namespace {namespace} has no CanaryConfig {name}; {advice}"
+        ))
     }
 
     pub(crate) fn explain(&self, error: &kube::Error) -> CallError {
@@ -232,6 +250,24 @@ impl Connection {
             }
             other => CallError::Other(format!("unexpected reply from {server}: {other}")),
         }
+    }
+}
+
+pub(super) fn parse(object: DynamicObject) -> Result<CanaryConfig, CallError> {
+    let name = object.name_any();
+    object.try_parse().map_err(|error| {
+        CallError::Other(format!(
+            "this release of serin cannot read CanaryConfig {name}: {error}"
+        ))
+    })
+}
+
+/// `kubectl serin` when kubectl has started it as a plugin.
+pub(super) fn program() -> &'static str {
+    let path = std::env::args_os().next().map(PathBuf::from);
+    match path.as_deref().and_then(Path::file_stem) {
+        Some(name) if name == "kubectl-serin" => "kubectl serin",
+        _ => "serin",
     }
 }
 

@@ -1,18 +1,30 @@
 //! The command line: one file a command.
 
-#[allow(dead_code)]
+mod completions;
 mod connection;
+mod control;
 mod crds;
+mod dashboard;
+mod feed;
+mod history;
 mod import;
 #[allow(dead_code)]
 mod manifest;
+mod output;
 mod run;
+mod status;
 mod validate;
+mod view;
+mod wait;
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::api::Verb;
+use connection::block_on;
 
 /// Progressive canary rollouts for Kubernetes, judged on Prometheus request counts.
 #[derive(Debug, Parser)]
@@ -28,6 +40,32 @@ struct Cli {
 enum Command {
     /// Run the operator
     Run(Box<run::Args>),
+    /// Show how a rollout stands and why, or list them all
+    Status(status::Args),
+    /// Follow a rollout live
+    Watch(watch::Args),
+    /// Show the last ten rollouts, step by step
+    History(history::Args),
+    /// Serve a live, read-only page of all rollouts on loopback
+    Dashboard(dashboard::Args),
+    /// Wait for the result of the revision that was just deployed
+    Wait(wait::Args),
+    /// Let a step that waits for approval go on
+    Approve(control::Args),
+    /// Take no further step; the canary is still judged
+    Pause(control::Args),
+    /// Go on after a pause
+    Resume(control::Args),
+    /// Give the canary all the traffic now, unjudged; also after it failed or was aborted
+    Promote(control::Args),
+    /// End the rollout and return the traffic to stable
+    Abort(control::Args),
+    /// Roll out a failed or aborted revision again, from the first step
+    Retry(control::Args),
+    /// Go back to the previous stable revision at once
+    Undo(control::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
     /// Print the CanaryConfig CRD
     Crds,
     /// Check manifests offline, by the API server's rules and serin's own
@@ -44,17 +82,35 @@ pub(crate) struct Failure(pub String);
 /// A command's exit code, if it got as far as an answer.
 pub(crate) type Outcome = Result<ExitCode, Failure>;
 
+/// The exit code of a command that gave up waiting.
+const TIMED_OUT: u8 = 3;
+
 pub fn main() -> ExitCode {
     crate::tls::install_provider();
-    let Cli { command, cluster } = Cli::parse();
+    let matches = Cli::command().bin_name(connection::program()).get_matches();
+    let Cli { command, cluster } = Cli::from_arg_matches(&matches).unwrap_or_else(|e| e.exit());
+    let control = |verb, args| block_on(control::run(verb, args, &cluster));
     let outcome = match command {
         Command::Run(args) => run::run(*args, &cluster),
+        Command::Status(args) => block_on(status::run(args, &cluster)),
+        Command::Watch(args) => block_on(watch::run(args, &cluster)),
+        Command::History(args) => block_on(history::run(args, &cluster)),
+        Command::Dashboard(args) => block_on(dashboard::run(args, &cluster)),
+        Command::Wait(args) => block_on(wait::run(args, &cluster)),
+        Command::Approve(args) => control(Verb::Approve, args),
+        Command::Pause(args) => control(Verb::Pause, args),
+        Command::Resume(args) => control(Verb::Resume, args),
+        Command::Promote(args) => control(Verb::Promote, args),
+        Command::Abort(args) => control(Verb::Abort, args),
+        Command::Retry(args) => control(Verb::Retry, args),
+        Command::Undo(args) => control(Verb::Undo, args),
+        Command::Completions(args) => completions::run(&args),
         Command::Crds => crds::run(),
         Command::Validate(args) => validate::run(args),
         Command::Import(args) => import::run(args),
     };
     outcome.unwrap_or_else(|failure| {
-        let _ = writeln!(io::stderr(), "error: {failure}");
+        tell(&format!("error: {failure}"));
         ExitCode::from(2)
     })
 }
@@ -73,7 +129,10 @@ pub(crate) fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
-/// Writes a line to standard error, where a failure to write has nowhere to be reported.
-pub(crate) fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+/// Writes lines to standard error, where a failure to write has nowhere to be reported. They may
+/// quote the cluster or a file, so control characters are replaced.
+pub(crate) fn tell(text: &str) {
+    for line in text.lines() {
+        let _ = writeln!(io::stderr(), "{}", view::printable(line));
+    }
 }

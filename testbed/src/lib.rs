@@ -2,6 +2,7 @@
 //! Nothing here is in the product binary.
 
 mod background;
+mod browser;
 mod cluster;
 mod exporter;
 mod knative;
@@ -13,6 +14,7 @@ mod prometheus;
 mod testbed;
 mod wait;
 
+pub use browser::Browser;
 pub use cluster::{Cluster, KubectlOutput, condition};
 pub use exporter::Exporter;
 pub use knative::{Behaviour, Knative, KnativeService, Load, Revision, Split, Startup, Tally};

@@ -1,5 +1,6 @@
 //! Finding the servers' programs.
 
+pub(crate) mod chromium;
 mod install;
 
 use std::path::{Path, PathBuf};

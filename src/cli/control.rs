@@ -1,0 +1,122 @@
+//! `serin approve`, `pause`, `resume`, `promote`, `abort`, `retry` and `undo`
+
+use std::hash::{BuildHasher, RandomState};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use chrono::Utc;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::connection::{CallError, ClusterArgs, Connection, config_name};
+use super::view::{Transcript, printable};
+use super::{Failure, Outcome, TIMED_OUT, print, tell};
+use crate::api::{CanaryConfig, Control, ControlRecord, Verb, format_duration, parse_duration};
+
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Exits with 0 if it was carried out, 1 if it was refused, 2 on a usage or \
+                  connection error, and 3 if no operator answered."
+)]
+pub(super) struct Args {
+    /// The CanaryConfig
+    #[arg(value_parser = config_name)]
+    name: String,
+    /// How long to wait for the operator's answer
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+pub(super) async fn run(verb: Verb, args: Args, cluster: &ClusterArgs) -> Outcome {
+    let (name, connection) = (&args.name, cluster.connect().await?);
+    let config = connection.get(name).await?;
+    let invocation = cluster.invocation();
+    let Some(id) = config.status.as_ref().and_then(|s| s.rollout_id.as_ref()) else {
+        let status = invocation.serin("status", &config);
+        return Err(Failure(format!(
+            "{name} has had no rollout yet, so there is nothing to {verb}; see `{status}`"
+        )));
+    };
+    // Asking again while the first request waits must not replace it, or count twice.
+    let waiting = unanswered(&config).find(|control| control.verb == verb);
+    let nonce = RandomState::new().hash_one(()) as u32;
+    let control = waiting.unwrap_or_else(|| Control::new(verb, &format!("{id}/{nonce:08x}")));
+    let patch = json!({"metadata": {"annotations": {verb.annotation(): control.token}}});
+    let (api, params) = (
+        connection.configs(Some(&connection.namespace)),
+        PatchParams {
+            field_manager: Some("serin-cli".to_owned()),
+            ..PatchParams::default()
+        },
+    );
+    (connection.call(api.patch(name, &params, &Patch::Merge(patch)))).await?;
+
+    let Ok(answered) = timeout(args.timeout, await_answer(&connection, name, &control)).await
+    else {
+        let withdraw = invocation.kubectl("annotate", &config);
+        tell(&format!(
+            "No operator answered within {}. The request to {verb} still stands, for rollout {id} only.\n\
+             To find out why: {}\n\
+             To withdraw it:  {withdraw} {}-",
+            format_duration(args.timeout),
+            invocation.serin("doctor", &config),
+            verb.annotation(),
+        ));
+        return Ok(ExitCode::from(TIMED_OUT));
+    };
+    let (config, refusal) = answered?;
+    if let Some(refusal) = refusal {
+        tell(&format!(
+            "{name}: {verb} was refused: {}",
+            printable(&refusal)
+        ));
+        return Ok(ExitCode::FAILURE);
+    }
+    let state = Transcript::default().lines(&config, Utc::now());
+    print(&format!("{name}: {verb} was carried out.\n{state}"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The config once the request is settled, and why it had no effect, if it had none.
+async fn await_answer(
+    connection: &Connection,
+    name: &str,
+    control: &Control,
+) -> Result<(CanaryConfig, Option<String>), Failure> {
+    loop {
+        sleep(POLL).await;
+        let config = match connection.get(name).await {
+            Ok(config) => config,
+            Err(gone @ CallError::NotFound(_)) => return Err(gone.into()),
+            // The request is stored, so only the deadline ends the wait for its answer.
+            Err(_) => continue,
+        };
+        let id = config.status.as_ref().and_then(|s| s.rollout_id.as_deref());
+        let refusal = match answer(&config, control) {
+            Some(answer) => answer.refusal.clone(),
+            None if unanswered(&config).any(|waiting| waiting == *control) => continue,
+            None if id == Some(control.rollout_id()) => {
+                Some("someone replaced or removed the request before it was taken".to_owned())
+            }
+            None => Some("another rollout has begun meanwhile; look again first".to_owned()),
+        };
+        return Ok((config, refusal));
+    }
+}
+
+fn answer<'a>(config: &'a CanaryConfig, control: &Control) -> Option<&'a ControlRecord> {
+    let history = config.status.iter().flat_map(|status| &status.history);
+    let mut records = history.flat_map(|rollout| &rollout.controls);
+    records.find(|record| record.verb == control.verb && record.token == control.token)
+}
+
+/// The requests for the current or last rollout that the operator has yet to take.
+pub(super) fn unanswered(config: &CanaryConfig) -> impl Iterator<Item = Control> {
+    let id = config.status.as_ref().and_then(|s| s.rollout_id.as_deref());
+    let controls = Control::from_annotations(config.annotations()).into_iter();
+    controls.filter(move |c| Some(c.rollout_id()) == id && answer(config, c).is_none())
+}

@@ -1,0 +1,92 @@
+//! `serin dashboard`: a read-only page on loopback.
+
+mod server;
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::connection::{CallError, ClusterArgs, Connection};
+use super::feed::{Change, Feed, Objects, key};
+use super::view::printable;
+use super::{Failure, Outcome, print, tell};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The port on 127.0.0.1; 0 takes a free one
+    #[arg(long, default_value_t = 8377)]
+    port: u16,
+}
+
+/// The cluster as last seen. The page is served from this, so a browser causes no request to it.
+#[derive(Default)]
+struct Mirror {
+    objects: Objects,
+    /// Why it may be out of date.
+    trouble: Option<String>,
+}
+
+impl Mirror {
+    fn apply(&mut self, change: Result<Change, CallError>) {
+        self.trouble = change.as_ref().err().map(ToString::to_string);
+        match change {
+            Ok(Change::Listed(objects)) => self.objects = objects,
+            Ok(Change::Applied(object)) => drop(self.objects.insert(key(&object), object)),
+            Ok(Change::Deleted(object)) => drop(self.objects.remove(&key(&object))),
+            Err(_) => {}
+        }
+    }
+}
+
+pub(super) async fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
+    let connection = cluster.connect().await?;
+    let (namespace, mut feed, first) = open(&connection, cluster.namespace.clone()).await?;
+    let (mirror, reader) = watch::channel(Mirror::default());
+    mirror.send_modify(|mirror| mirror.apply(Ok(first)));
+
+    let cannot_listen = |error| {
+        let port = args.port;
+        Failure(format!(
+            "cannot listen on 127.0.0.1:{port}: {error}; choose another with --port"
+        ))
+    };
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
+    let listener = listener.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    let namespaces = namespace.map_or("all namespaces".into(), |name| format!("namespace {name}"));
+    let scope = printable(&format!("{namespaces} of {}", connection.server));
+    print(&format!(
+        "Open http://{address}/\nIt shows {scope}. Ctrl-C stops it.\n"
+    ))?;
+
+    let router = server::router(reader, scope, cluster.invocation());
+    tokio::spawn(async move {
+        loop {
+            let change = feed.next().await;
+            mirror.send_modify(|mirror| mirror.apply(change));
+        }
+    });
+    let served = axum::serve(listener, router).await;
+    served.map_err(|error| Failure(format!("cannot serve the page: {error}")))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Follows `namespace`, or else all that the person may see: every namespace, or the context's.
+async fn open(
+    connection: &Connection,
+    mut namespace: Option<String>,
+) -> Result<(Option<String>, Feed, Change), CallError> {
+    loop {
+        let mut feed = Feed::all(connection, namespace.as_deref());
+        match feed.next().await {
+            Ok(first) => return Ok((namespace, feed, first)),
+            Err(CallError::Denied(_)) if namespace.is_none() => {
+                let own = namespace.insert(connection.namespace.clone());
+                tell(&format!("You may not list all namespaces; trying {own}."));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}

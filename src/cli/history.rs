@@ -1,0 +1,38 @@
+//! `serin history`
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use chrono::Utc;
+
+use super::connection::{ClusterArgs, config_name};
+use super::output::{OutputArgs, json, screen};
+use super::view::{Detail, history_page};
+use super::{Outcome, print, tell};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The CanaryConfig
+    #[arg(value_parser = config_name)]
+    name: String,
+    /// Show only this many of the latest rollouts
+    #[arg(long, value_name = "N")]
+    last: Option<NonZeroUsize>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub(super) async fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
+    let config = cluster.connect().await?.get(&args.name).await?;
+    let history = config.status.as_ref().map_or(&[][..], |s| &s.history);
+    let most = args.last.map_or(usize::MAX, NonZeroUsize::get);
+    if args.output.is_json() {
+        print(&json(&&history[history.len().saturating_sub(most)..])?)?;
+    } else if history.is_empty() {
+        tell(&format!("{} has had no rollout yet.", args.name));
+    } else {
+        let detail = Detail::new(&config, &cluster.invocation(), Utc::now());
+        print(&history_page(&detail, most, screen()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

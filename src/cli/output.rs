@@ -1,0 +1,77 @@
+//! Standard output: what kind of screen it is, and JSON.
+
+use std::io::{self, IsTerminal};
+
+use serde::Serialize;
+use terminal_size::{Height, Width, terminal_size_of};
+
+use super::Failure;
+use super::view::{Screen, is_unprintable};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(super) struct OutputArgs {
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl OutputArgs {
+    pub(super) fn is_json(self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+/// The columns and rows of standard output, if it is a terminal.
+pub(super) fn terminal() -> Option<(usize, usize)> {
+    let size = terminal_size_of(io::stdout());
+    let size = size.map(|(Width(columns), Height(rows))| (columns.into(), rows.into()));
+    io::stdout().is_terminal().then(|| size.unwrap_or((80, 24)))
+}
+
+pub(super) fn screen() -> Screen {
+    Screen {
+        columns: terminal().map(|(columns, _)| columns),
+        rows: None,
+        colour: anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never,
+    }
+}
+
+pub(super) fn json(value: &impl Serialize) -> Result<String, Failure> {
+    escaped(serde_json::to_string_pretty(value))
+}
+
+pub(super) fn json_line(value: &impl Serialize) -> Result<String, Failure> {
+    escaped(serde_json::to_string(value))
+}
+
+/// JSON may hold raw C1 controls, which terminals obey. Escaping them keeps the value.
+fn escaped(json: serde_json::Result<String>) -> Result<String, Failure> {
+    let json = json.map_err(|error| Failure(format!("cannot write JSON: {error}")))?;
+    let mut text = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        match c != '\n' && is_unprintable(c) {
+            true => text += &format!("\\u{:04x}", u32::from(c)),
+            false => text.push(c),
+        }
+    }
+    Ok(text + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_keeps_control_characters_only_as_escapes() {
+        let value = serde_json::json!({"message": "a\u{1b}[2J\u{9b}2J\u{7f}\u{202e}é\n"});
+        let text = json_line(&value).unwrap();
+        assert!(!text.trim_end().contains(is_unprintable), "{text:?}");
+        assert_eq!(text.parse::<serde_json::Value>().unwrap(), value);
+    }
+}

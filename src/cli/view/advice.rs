@@ -1,0 +1,107 @@
+//! The commands that get a rollout moving.
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::api::{CanaryConfig, Phase, Reason};
+
+/// How the person called serin, so that a suggested command reaches the same cluster.
+#[derive(Debug, Clone)]
+pub(crate) struct Invocation {
+    program: &'static str,
+    flags: String,
+}
+
+impl Invocation {
+    pub(crate) fn new(program: &'static str, flags: &[(&str, Option<&str>)]) -> Self {
+        let flag = |(name, value): &(&str, Option<&str>)| {
+            value.map(|value| format!(" {name} {}", shell_word(value)))
+        };
+        let flags = flags.iter().filter_map(flag).collect();
+        Self { program, flags }
+    }
+
+    pub(crate) fn serin(&self, command: &str, config: &CanaryConfig) -> String {
+        format!("{} {command} {}", self.program, self.object(config))
+    }
+
+    pub(crate) fn kubectl(&self, command: &str, config: &CanaryConfig) -> String {
+        format!("kubectl {command} scc {}", self.object(config))
+    }
+
+    fn object(&self, config: &CanaryConfig) -> String {
+        let name = shell_word(&config.name_any());
+        let namespace = shell_word(&config.namespace().unwrap_or_default());
+        format!("{name} -n {namespace}{}", self.flags)
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
+    if !text.is_empty() && text.chars().all(plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub(crate) struct Advice {
+    /// As in "go on to the next step".
+    pub purpose: String,
+    pub command: String,
+}
+
+pub(super) fn advice(config: &CanaryConfig, invocation: &Invocation) -> Vec<Advice> {
+    let serin = |command: &str, purpose: &str| Advice {
+        purpose: purpose.to_owned(),
+        command: invocation.serin(command, config),
+    };
+    let doctor = || serin("doctor", "find out why");
+    let abort = || serin("abort", "take the traffic back");
+    let promote = || serin("promote", "promote it unjudged");
+    let status = config.status.as_ref();
+    let Some((status, phase)) = status.and_then(|status| Some((status, status.phase?))) else {
+        return vec![doctor()];
+    };
+    let reason = status.reason.unwrap_or(Reason::Unknown);
+    match (phase, reason) {
+        (_, Reason::InvalidSpec) | (Phase::Pending, Reason::StableUnavailable) => vec![Advice {
+            purpose: "mend the spec".to_owned(),
+            command: invocation.kubectl("edit", config),
+        }],
+        (_, Reason::Suspended) if config.spec.suspend => vec![Advice {
+            purpose: "go on".to_owned(),
+            command: invocation.kubectl("patch", config)
+                + r#" --type merge -p '{"spec":{"suspend":false}}'"#,
+        }],
+        (_, Reason::AwaitingApproval) => vec![serin("approve", "go on"), abort()],
+        (Phase::Paused | Phase::RollingBack, Reason::StableUnavailable) => {
+            vec![doctor(), promote()]
+        }
+        (Phase::Paused, Reason::MaxIterationsReached) => {
+            vec![serin("resume", "give it more time"), promote(), abort()]
+        }
+        (Phase::Paused, _) => vec![serin("resume", "go on"), abort()],
+        (Phase::Progressing, Reason::BaselineUnhealthy) => vec![promote(), abort()],
+        (
+            _,
+            Reason::NoTraffic
+            | Reason::MetricsUnavailable
+            | Reason::TargetNotFound
+            | Reason::TargetConflict
+            | Reason::UnsupportedTarget
+            | Reason::PermissionDenied,
+        ) => vec![doctor()],
+        (Phase::Failed | Phase::Aborted, _) | (Phase::Idle, Reason::TrafficOverridden) => {
+            vec![serin("retry", "try the same revision again"), promote()]
+        }
+        (Phase::Succeeded, Reason::Promoted | Reason::PromotedUnjudged) => {
+            let target = status.target.iter();
+            let previous = target.filter_map(|target| target.previous_stable.as_ref());
+            let undo = |previous| serin("undo", &format!("go back to {previous}"));
+            previous.map(undo).collect()
+        }
+        _ => Vec::new(),
+    }
+}

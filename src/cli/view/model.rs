@@ -1,0 +1,207 @@
+//! A CanaryConfig in the words and numbers that the terminal and the web page both show.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde::Serialize;
+
+use super::advice::{Advice, Invocation, advice};
+use super::timeline::{Rollout, Setting};
+use super::words::{Rate, Tone, between, span};
+use crate::api::{CanaryConfig, CanaryConfigStatus, CheckResult, CheckState, Phase, Plan, Time};
+use crate::traffic::Percent;
+
+const SLACK: Duration = Duration::from_secs(60);
+
+/// One row of a list.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Summary {
+    pub namespace: String,
+    pub name: String,
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    pub tone: Tone,
+    pub stable: Option<String>,
+    /// The canary, unless it has become stable.
+    pub canary: Option<String>,
+    pub weight: Percent,
+    /// As in `3/10`, while a rollout runs.
+    pub step: Option<String>,
+    /// The canary's, over the current or last rollout.
+    pub rate: Option<Rate>,
+    pub limit: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Detail {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// As in `Service/checkout`.
+    pub target: String,
+    /// Reasons not to take the rest at its word.
+    pub warnings: Vec<String>,
+    /// Lesser facts, each with a label.
+    pub facts: Vec<(&'static str, String)>,
+    pub checks: Vec<Check>,
+    pub advice: Vec<Advice>,
+    /// Oldest first.
+    pub rollouts: Vec<Rollout>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Check {
+    pub name: String,
+    pub state: String,
+    pub tone: Tone,
+    pub message: String,
+}
+
+impl Summary {
+    /// An object that this release cannot read gets a row that says so.
+    pub(crate) fn of_object(object: &DynamicObject, now: Time) -> Self {
+        match object.clone().try_parse::<CanaryConfig>() {
+            Ok(config) => Self::new(&config, now),
+            Err(error) => Self::without_status(
+                object,
+                "Unreadable",
+                Tone::Bad,
+                format!("this release of serin cannot read it: {error}"),
+            ),
+        }
+    }
+
+    fn without_status(object: &impl ResourceExt, phase: &str, tone: Tone, message: String) -> Self {
+        Self {
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            phase: phase.to_owned(),
+            reason: String::new(),
+            message,
+            tone,
+            stable: None,
+            canary: None,
+            weight: Percent::NONE,
+            step: None,
+            rate: None,
+            limit: None,
+        }
+    }
+
+    pub(super) fn new(config: &CanaryConfig, now: Time) -> Self {
+        let status = config.status.as_ref();
+        let Some((status, phase)) = status.and_then(|status| Some((status, status.phase?))) else {
+            let message = "no operator has seen this config yet".to_owned();
+            return Self::without_status(config, "Unseen", Tone::Attention, message);
+        };
+        let plan = Plan::try_from(&config.spec).ok();
+        let setting = setting(config, status, plan.as_ref(), now);
+        let last = status.history.last().map(|r| Rollout::new(r, setting));
+        let running = last.as_ref().filter(|r| r.running && !r.steps.is_empty());
+        let canary = status.canary_revision.as_ref();
+        let canary = canary.filter(|canary| Some(*canary) != status.stable_revision.as_ref());
+        let (tone, message) = (Tone::of(phase), status.message.clone());
+        Self {
+            reason: status.reason.map(|r| r.to_string()).unwrap_or_default(),
+            stable: status.stable_revision.as_ref().map(ToString::to_string),
+            canary: canary.map(ToString::to_string),
+            weight: canary.map_or(Percent::NONE, |_| status.canary_weight),
+            step: running.map(|rollout| format!("{}/{}", rollout.reached(), rollout.steps.len())),
+            rate: (status.analysis.as_ref()).map(|a| Rate::new(a.canary, Some(setting.limit))),
+            limit: Some(setting.limit),
+            ..Self::without_status(config, &phase.to_string(), tone, message)
+        }
+    }
+}
+
+fn setting<'a>(
+    config: &CanaryConfig,
+    status: &'a CanaryConfigStatus,
+    plan: Option<&'a Plan>,
+    now: Time,
+) -> Setting<'a> {
+    // A later edit of the spec does not change what a verdict was held to.
+    let judged_by = status.analysis.as_ref().map(|a| a.failure_threshold);
+    Setting {
+        status,
+        plan,
+        limit: judged_by.unwrap_or(config.spec.failure_threshold),
+        now,
+    }
+}
+
+impl Detail {
+    pub(crate) fn new(config: &CanaryConfig, invocation: &Invocation, now: Time) -> Self {
+        let unseen = CanaryConfigStatus::default();
+        let status = config.status.as_ref().unwrap_or(&unseen);
+        let plan = Plan::try_from(&config.spec).ok();
+        let setting = setting(config, status, plan.as_ref(), now);
+        let target = &config.spec.target_ref;
+        let checks = status.analysis.iter().flat_map(|analysis| &analysis.checks);
+        let history = status.history.iter();
+        Self {
+            summary: Summary::new(config, now),
+            target: format!("{}/{}", target.kind, target.name),
+            warnings: warnings(config, setting),
+            facts: facts(status),
+            checks: checks.map(check).collect(),
+            advice: advice(config, invocation),
+            rollouts: history.map(|r| Rollout::new(r, setting)).collect(),
+        }
+    }
+}
+
+/// How far status is behind, once that is more than a busy operator or a wrong clock explains.
+fn silence(setting: Setting) -> Option<Duration> {
+    let Setting { status, now, .. } = setting;
+    let progress = status.progress.as_ref()?;
+    let late = between(progress.refresh_at.max(progress.iteration_ends_at), now);
+    let allowed = setting.plan?.step_at(progress.weight).interval + SLACK;
+    (status.phase == Some(Phase::Progressing) && late > allowed).then_some(late)
+}
+
+fn warnings(config: &CanaryConfig, setting: Setting) -> Vec<String> {
+    let status = setting.status;
+    let overdue = |late| format!("status is {} overdue; is the operator running?", span(late));
+    let mut warnings = Vec::from_iter(silence(setting).map(overdue));
+    if config.metadata.deletion_timestamp.is_some() {
+        warnings.push("this config is being deleted".to_owned());
+    } else if status.phase.is_some()
+        && config.metadata.generation > Some(status.observed_generation)
+    {
+        warnings.push("the operator has not yet seen the latest spec".to_owned());
+    }
+    for control in crate::cli::control::unanswered(config) {
+        warnings.push(format!("a request to {} has no answer yet", control.verb));
+    }
+    warnings
+}
+
+fn facts(status: &CanaryConfigStatus) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    facts.extend(status.canary_url.clone().map(|url| ("Canary URL", url)));
+    if let Some(capacity) = status.capacity {
+        let [canary, stable] = [capacity.canary, capacity.stable]
+            .map(|replicas| format!("{} ready of {} needed", replicas.ready, replicas.needed));
+        facts.push(("Replicas", format!("canary {canary}, stable {stable}")));
+    }
+    facts
+}
+
+fn check(result: &CheckResult) -> Check {
+    let (state, tone) = match result.state {
+        CheckState::Passing => ("passing", Tone::Good),
+        CheckState::Failing if result.advisory => ("failing", Tone::Attention),
+        CheckState::Failing => ("failing", Tone::Bad),
+        CheckState::Undecided => ("undecided", Tone::Quiet),
+    };
+    Check {
+        name: result.name.clone(),
+        state: state.to_owned() + if result.advisory { " (advisory)" } else { "" },
+        tone,
+        message: result.message.clone(),
+    }
+}

@@ -1,0 +1,324 @@
+//! The pages of `status`, `watch` and `history`.
+
+use super::model::{Detail, Summary};
+use super::table::{Column, table};
+use super::text::{BOLD, DIM, Line, PLAIN, Page, Screen};
+use super::timeline::{Rollout, StepView};
+use super::words::{Rate, Tone};
+
+const INDENT: usize = 2;
+const WIDEST_BAR: usize = 40;
+const NARROWEST_BAR: usize = 10;
+/// Beyond this many, the steps that are far from the current one are left to `history`.
+const MOST_STEPS: usize = 12;
+
+/// One config: how it stands, why, and what to do.
+pub(crate) fn status_page(detail: &Detail, screen: Screen) -> String {
+    let mut pages = (1..=MOST_STEPS)
+        .rev()
+        .map(|steps| status_with(detail, screen, steps));
+    let fitting = pages.find(|page| page.overflow() == 0);
+    fitting
+        .unwrap_or_else(|| status_with(detail, screen, 1))
+        .finish()
+}
+
+fn status_with(detail: &Detail, screen: Screen, most_steps: usize) -> Page {
+    let (mut page, summary) = (Page::new(screen), &detail.summary);
+    let last = detail.rollouts.last();
+    let title = Line::new(&summary.name, BOLD);
+    let place = format!("  {} in {}", detail.target, summary.namespace);
+    page.paragraph(title.and(place, DIM), INDENT);
+    page.gap();
+    let state = headline(&page, summary.tone, &summary.phase, &summary.reason);
+    let when = last.map(timing).unwrap_or_default();
+    page.paragraph(state.space(2).and(when, DIM), INDENT);
+    page.paragraph(indented().and(&summary.message, PLAIN), INDENT);
+    for warning in &detail.warnings {
+        let line = indented().and(format!("Note: {warning}"), Tone::Attention.style());
+        page.paragraph(line, INDENT);
+    }
+    page.gap();
+    split(&mut page, summary);
+    if let Some(rollout) = last.filter(|rollout| !rollout.steps.is_empty()) {
+        page.gap();
+        if rollout.reached() > 0 {
+            evidence(&mut page, rollout);
+            page.gap();
+        }
+        steps(&mut page, rollout, most_steps);
+    }
+    page.gap();
+    for check in &detail.checks {
+        let line = indented().join(mark(&page, check.tone));
+        let line = line.and(format!("check {} ", check.name), PLAIN);
+        let line = line.and(&check.state, check.tone.style());
+        page.paragraph(line.and(format!(": {}", check.message), PLAIN), 2 * INDENT);
+    }
+    for (label, text) in &detail.facts {
+        let line = indented().and(format!("{label}: "), DIM).and(text, PLAIN);
+        page.paragraph(line, 2 * INDENT);
+    }
+    page.gap();
+    advice(&mut page, detail);
+    page
+}
+
+/// The last `most` rollouts, oldest first, each with all its steps.
+pub(crate) fn history_page(detail: &Detail, most: usize, screen: Screen) -> String {
+    let mut page = Page::new(screen);
+    let skipped = detail.rollouts.len().saturating_sub(most);
+    for rollout in &detail.rollouts[skipped..] {
+        let mut title = headline(&page, rollout.tone, &rollout.phase, &rollout.reason);
+        title = title.space(2).and(&rollout.canary, BOLD);
+        if let Some(stable) = &rollout.stable {
+            title = title.and(format!(" against {stable}"), PLAIN);
+        }
+        page.paragraph(title, INDENT);
+        let attempt = match rollout.attempt {
+            ..=1 => String::new(),
+            attempt => format!(", attempt {attempt}"),
+        };
+        let start = rollout.started_at.format("%Y-%m-%d %H:%M:%S UTC");
+        let facts = format!("rollout {}{attempt}, {start}, {}", rollout.id, rollout.when);
+        page.paragraph(indented().and(facts, DIM), INDENT);
+        page.paragraph(indented().and(&rollout.message, PLAIN), INDENT);
+        if rollout.reached() > 0 {
+            step_table(&mut page, &rollout.steps[..rollout.reached()]);
+        }
+        for control in &rollout.controls {
+            page.paragraph(indented().and(control, PLAIN), 2 * INDENT);
+        }
+        page.gap();
+    }
+    page.finish()
+}
+
+/// One row a config. No cell is empty, so that `awk` can count them.
+pub(crate) fn list_page(summaries: &[Summary], with_namespace: bool, screen: Screen) -> String {
+    let mut page = Page::new(screen);
+    let or_dash = |text: Option<&str>| match text.filter(|text| !text.is_empty()) {
+        Some(text) => Line::new(text, PLAIN),
+        None => Line::new("-", DIM),
+    };
+    let row = |summary: &Summary| {
+        let tight = |percent: String| percent.replace(' ', "");
+        let weight = (summary.canary.as_ref()).map(|_| tight(summary.weight.to_string()));
+        let rate = summary.rate.as_ref();
+        let failing = rate.and_then(|rate| Some(Line::new(tight(rate.text.clone()?), over(rate))));
+        [
+            Line::new(
+                if with_namespace {
+                    &summary.namespace
+                } else {
+                    ""
+                },
+                PLAIN,
+            ),
+            Line::new(&summary.name, PLAIN),
+            Line::new(&summary.phase, summary.tone.style()),
+            or_dash(Some(&summary.reason)),
+            or_dash(weight.as_deref()),
+            or_dash(summary.step.as_deref()),
+            failing.unwrap_or_else(|| or_dash(None)),
+            or_dash(summary.limit.map(|limit| format!("{limit}%")).as_deref()),
+            or_dash(summary.canary.as_deref()),
+            or_dash(summary.stable.as_deref()),
+        ]
+    };
+    let rows: Vec<_> = summaries.iter().map(row).collect();
+    let columns = [
+        Column::left("NAMESPACE"),
+        Column::left("NAME"),
+        Column::left("PHASE"),
+        Column::left("REASON").expendable(1),
+        Column::right("WEIGHT"),
+        Column::right("STEP").expendable(2),
+        Column::right("FAILING").expendable(3),
+        Column::right("LIMIT").expendable(3),
+        Column::left("CANARY").expendable(4),
+        Column::left("STABLE").expendable(5),
+    ];
+    table(&mut page, 0, columns, &rows);
+    page.finish()
+}
+
+fn indented() -> Line {
+    Line::default().space(INDENT)
+}
+
+fn mark(page: &Page, tone: Tone) -> Line {
+    let mark = match tone {
+        _ if !page.is_terminal() => "",
+        Tone::Good => "✓ ",
+        Tone::Active => "● ",
+        Tone::Attention => "! ",
+        Tone::Bad => "✗ ",
+        Tone::Quiet => "○ ",
+    };
+    Line::new(mark, tone.style())
+}
+
+fn headline(page: &Page, tone: Tone, phase: &str, reason: &str) -> Line {
+    let line = mark(page, tone).and(phase, tone.style().bold());
+    match reason {
+        "" => line,
+        reason => line.and(format!(" ({reason})"), tone.style()),
+    }
+}
+
+fn timing(rollout: &Rollout) -> String {
+    match &rollout.left {
+        Some(left) => format!("{}, at least {left} to go", rollout.when),
+        None => rollout.when.clone(),
+    }
+}
+
+fn split(page: &mut Page, summary: &Summary) {
+    let Some(stable) = &summary.stable else {
+        return;
+    };
+    let weight = summary.weight.get() as usize;
+    let colour = Tone::Active.style();
+    let (left, right) = match summary.canary {
+        Some(_) => (
+            Line::new(format!("canary {weight} %"), colour),
+            Line::new(format!("stable {} %", 100 - weight), PLAIN),
+        ),
+        None => (
+            Line::default(),
+            Line::new(format!("stable 100 % ({stable})"), PLAIN),
+        ),
+    };
+    let left = if left.width() > 0 {
+        left.space(1)
+    } else {
+        left
+    };
+    let labels = INDENT + left.width() + 1 + right.width();
+    let room = page.screen.columns.map(|all| all.saturating_sub(labels));
+    let cells = room.unwrap_or(WIDEST_BAR).clamp(NARROWEST_BAR, WIDEST_BAR);
+    // A side with any traffic has a cell, and one with none has none.
+    let filled = match weight {
+        0 => 0,
+        100 => cells,
+        _ => ((weight * cells + 50) / 100).clamp(1, cells - 1),
+    };
+    let (full, empty) = if page.is_terminal() {
+        ("█", "░")
+    } else {
+        ("#", "-")
+    };
+    let bar = Line::new(full.repeat(filled), colour).and(empty.repeat(cells - filled), DIM);
+    if page.fits(labels + cells) {
+        page.row(indented().join(left).join(bar).space(1).join(right));
+    } else {
+        page.row(indented().join(bar));
+        page.paragraph(indented().join(left).join(right), INDENT);
+    }
+}
+
+fn over(rate: &Rate) -> anstyle::Style {
+    match rate.over {
+        true => Tone::Bad.style().bold(),
+        false => PLAIN,
+    }
+}
+
+fn percent(rate: &Rate) -> Line {
+    match &rate.text {
+        Some(text) => Line::new(text, over(rate)),
+        None => Line::new("-", DIM),
+    }
+}
+
+fn evidence(page: &mut Page, rollout: &Rollout) {
+    let side = |role: &str, revision: &str, rate: &Rate| {
+        let standing = rollout.limit.filter(|_| rate.text.is_some()).map(|limit| {
+            let word = if rate.over { "over" } else { "within" };
+            Line::new(format!("{word} {limit} %"), over(rate))
+        });
+        let limit = rollout
+            .limit
+            .map(|limit| Line::new(format!("{limit} %"), DIM));
+        [
+            Line::new(role, PLAIN),
+            Line::new(revision, PLAIN),
+            Line::new(&rate.counts, PLAIN),
+            percent(rate),
+            standing.or(limit).unwrap_or_default(),
+        ]
+    };
+    let mut rows = vec![side("canary", &rollout.canary, &rollout.canary_rate)];
+    rows.extend((rollout.stable.as_ref()).map(|name| side("stable", name, &rollout.stable_rate)));
+    let columns = [
+        Column::left("TOTAL"),
+        Column::left("REVISION").expendable(1),
+        Column::right("FAILED").expendable(2),
+        Column::right("RATE"),
+        Column::left("LIMIT"),
+    ];
+    table(page, INDENT, columns, &rows);
+}
+
+fn steps(page: &mut Page, rollout: &Rollout, most: usize) {
+    let all = &rollout.steps;
+    let first = rollout.reached().saturating_sub(most.div_ceil(2));
+    let first = first.min(all.len().saturating_sub(most));
+    let shown = &all[first..all.len().min(first + most)];
+    step_table(page, shown);
+    if shown.len() < all.len() {
+        let later = all.len() - first - shown.len();
+        let note = format!("not shown: {first} earlier, {later} later");
+        page.row(indented().and(note, DIM));
+    }
+}
+
+fn step_table(page: &mut Page, steps: &[StepView]) {
+    let row = |step: &StepView| {
+        let style = if step.canary.is_some() { PLAIN } else { DIM };
+        let counts = |rate: &Rate| Line::new(&rate.counts, DIM);
+        let (canary, stable) = (step.canary.as_ref(), step.stable.as_ref());
+        [
+            Line::new(step.number.to_string(), style),
+            Line::new(step.weight.to_string(), style),
+            mark(page, step.tone).and(step.state, step.tone.style()),
+            Line::new(&step.time, style),
+            canary.map(percent).unwrap_or_default(),
+            canary.map(counts).unwrap_or_default(),
+            stable.map(percent).unwrap_or_default(),
+            stable.map(counts).unwrap_or_default(),
+        ]
+    };
+    let rows: Vec<_> = steps.iter().map(row).collect();
+    let columns = [
+        Column::right("STEP").expendable(3),
+        Column::right("WEIGHT"),
+        Column::left("STATE"),
+        Column::left("TIME").expendable(1),
+        Column::right("CANARY"),
+        Column::left("FAILED").expendable(4),
+        Column::right("STABLE").expendable(2),
+        Column::left("FAILED").expendable(5),
+    ];
+    table(page, INDENT, columns, &rows);
+}
+
+fn advice(page: &mut Page, detail: &Detail) {
+    let lines = detail.advice.iter().map(|advice| {
+        let purpose = indented().and(format!("To {}:", advice.purpose), DIM);
+        (purpose, Line::new(&advice.command, BOLD))
+    });
+    let lines: Vec<_> = lines.collect();
+    let column = lines.iter().map(|(purpose, _)| purpose.width() + 1).max();
+    let column = column.unwrap_or_default();
+    for (purpose, command) in lines {
+        if page.fits(column + command.width()) {
+            let padding = column - purpose.width();
+            page.row(purpose.space(padding).join(command));
+        } else {
+            page.paragraph(purpose, INDENT);
+            page.paragraph(indented().space(INDENT).join(command), 2 * INDENT);
+        }
+    }
+}

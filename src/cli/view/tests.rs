@@ -1,0 +1,277 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
+
+use super::fixtures::{at, config, failed, progressing, steps};
+use super::*;
+
+const PIPE: Screen = Screen {
+    columns: None,
+    rows: None,
+    colour: false,
+};
+
+fn terminal(columns: usize) -> Screen {
+    let columns = Some(columns);
+    Screen { columns, ..PIPE }
+}
+
+fn detail(spec: Value, status: Value) -> Detail {
+    let invocation = Invocation::new("serin", &[]);
+    Detail::new(&config(spec, status), &invocation, at(101))
+}
+
+#[track_caller]
+fn assert_page(page: &str, expected: &str) {
+    assert!(page == &expected[1..], "the page is:\n{page}");
+}
+
+#[test]
+fn a_running_rollout_shows_its_split_steps_and_time_left() {
+    let page = status_page(&detail(steps(), progressing()), terminal(80));
+    assert_page(
+        &page,
+        r"
+checkout  Service/checkout in shop
+
+● Progressing (CollectingEvidence)  started 1m41s ago, at least 2m24s to go
+  step 2/4 at 30 %: 2 of 1,840 requests failed (0.11 %, limit 1 %)
+
+  canary 30 % ████████████░░░░░░░░░░░░░░░░░░░░░░░░░░░░ stable 70 %
+
+  TOTAL   REVISION             FAILED    RATE  LIMIT
+  canary  checkout-00008   3 of 3,650  0.08 %  within 1 %
+  stable  checkout-00007  9 of 14,800  0.06 %  within 1 %
+
+  STEP  WEIGHT  STATE         TIME      CANARY  FAILED      STABLE  FAILED
+     1    10 %  ✓ passed      1m        0.06 %  1 of 1,810  0.07 %  7 of 10,500
+     2    30 %  ● running     24s left  0.11 %  2 of 1,840  0.05 %  2 of 4,300
+     3    50 %  ○ to approve  1m
+     4   100 %  ○ to do       1m
+
+  ✓ check p99 passing: 99.8 % within 500ms
+",
+    );
+}
+
+#[test]
+fn a_rollback_says_why_and_what_to_do_in_plain_lines() {
+    assert_page(
+        &status_page(&detail(steps(), failed()), PIPE),
+        r"
+checkout  Service/checkout in shop
+
+Failed (FailureRateExceeded)  ended 11s ago, after 1m30s
+  step 2/4 at 30 %: 221 of 1,840 requests failed (12 %, limit 1 %)
+
+  canary 0 % ---------------------------------------- stable 100 %
+
+  TOTAL   REVISION              FAILED    RATE  LIMIT
+  canary  checkout-00008  222 of 3,650  6.08 %  over 1 %
+  stable  checkout-00007   9 of 14,800  0.06 %  within 1 %
+
+  STEP  WEIGHT  STATE   TIME  CANARY  FAILED        STABLE  FAILED
+     1    10 %  passed  1m    0.06 %  1 of 1,810    0.07 %  7 of 10,500
+     2    30 %  failed  25s     12 %  221 of 1,840  0.05 %  2 of 4,300
+
+  check p99 passing: 99.8 % within 500ms
+
+  To try the same revision again: serin retry checkout -n shop
+  To promote it unjudged:         serin promote checkout -n shop
+",
+    );
+}
+
+#[test]
+fn after_a_promotion_the_winner_is_shown_as_stable() {
+    let mut status = failed();
+    (status["phase"], status["reason"]) = ("Succeeded".into(), "Promoted".into());
+    (status["stableRevision"], status["canaryWeight"]) = ("checkout-00008".into(), 100.into());
+    status["target"] = json!({"uid": "u", "previousStable": "checkout-00007"});
+    let page = status_page(&detail(steps(), status), PIPE);
+    assert!(page.contains("- stable 100 % (checkout-00008)"), "{page}");
+    assert!(page.contains("To go back to checkout-00007: serin undo checkout -n shop"));
+}
+
+#[test]
+fn every_wait_for_a_person_names_the_command_that_ends_it() {
+    for (phase, reason, suspend, command) in [
+        ("Paused", "AwaitingApproval", false, "serin approve "),
+        ("Paused", "Suspended", false, "serin resume "),
+        ("Paused", "Suspended", true, "kubectl patch scc "),
+        ("Paused", "TrafficOverridden", false, "serin resume "),
+        ("Paused", "MaxIterationsReached", false, "serin resume "),
+        ("Progressing", "BaselineUnhealthy", false, "serin promote "),
+        ("Progressing", "NoTraffic", false, "serin doctor "),
+        ("Pending", "InvalidSpec", false, "kubectl edit scc "),
+        ("Aborted", "AbortedByUser", false, "serin retry "),
+    ] {
+        let status = json!({"phase": phase, "reason": reason});
+        let advice = detail(json!({"suspend": suspend}), status).advice;
+        assert!(
+            advice[0].command.starts_with(command),
+            "{reason}: {advice:?}"
+        );
+    }
+}
+
+#[test]
+fn a_suggested_command_reaches_the_same_cluster() {
+    let flags = [("--context", Some("ann's prod")), ("--kubeconfig", None)];
+    let invocation = Invocation::new("kubectl serin", &flags);
+    assert_eq!(
+        invocation.serin("abort", &config(steps(), failed())),
+        r"kubectl serin abort checkout -n shop --context 'ann'\''s prod'"
+    );
+}
+
+#[test]
+fn a_config_that_no_operator_has_seen_says_so() {
+    let page = status_page(&detail(steps(), Value::Null), PIPE);
+    assert!(page.contains("no operator has seen this config yet"));
+    assert!(page.contains("serin doctor checkout -n shop"), "{page}");
+}
+
+#[test]
+fn a_rollout_that_the_operator_has_stopped_reporting_on_says_so() {
+    let warnings = |due: i64| {
+        let mut status = progressing();
+        status["progress"] = json!({"stage": "Measuring", "weight": 30, "share": 30,
+            "knownShare": 30, "iterationEndsAt": at(due), "refreshAt": at(due)});
+        detail(steps(), status).warnings
+    };
+    assert_eq!(warnings(90), [""; 0]);
+    assert_eq!(
+        warnings(-199),
+        ["status is 5m overdue; is the operator running?"]
+    );
+}
+
+#[test]
+fn the_smallest_share_is_visible_on_the_bar() {
+    for (weight, filled) in [(0, 0), (1, 1), (50, 20), (99, 39), (100, 40)] {
+        let mut status = progressing();
+        status["canaryWeight"] = weight.into();
+        let page = status_page(&detail(steps(), status), terminal(80));
+        assert_eq!(page.matches('█').count(), filled, "{page}");
+    }
+}
+
+#[test]
+fn a_short_terminal_keeps_the_current_step_of_a_hundred() {
+    let rows = Some(20);
+    let detail = detail(json!({"weightIncrement": 1}), progressing());
+    let page = status_page(
+        &detail,
+        Screen {
+            rows,
+            ..terminal(80)
+        },
+    );
+    assert!(page.lines().count() <= 20, "{page}");
+    assert!(
+        page.contains("24s left") && page.contains("check p99"),
+        "{page}"
+    );
+    assert!(page.contains("not shown: "), "{page}");
+}
+
+#[test]
+fn a_narrow_terminal_keeps_the_whole_reason_and_the_rates() {
+    let detail = detail(steps(), failed());
+    let page = status_page(&detail, terminal(40));
+    let words: Vec<_> = page.split_whitespace().collect();
+    assert!(words.join(" ").contains(&detail.summary.message), "{page}");
+    assert!(page.contains("6.08 %  over 1 %"), "{page}");
+}
+
+#[test]
+fn an_unreadable_config_is_one_row_of_the_list() {
+    let good = serde_json::to_value(config(steps(), progressing())).unwrap();
+    let mut bad = good.clone();
+    (bad["metadata"]["name"], bad["status"]["phase"]) = ("later".into(), "Hovering".into());
+    let row = |object| Summary::of_object(&serde_json::from_value(object).unwrap(), at(101));
+    assert_page(
+        &list_page(&[bad, good].map(row), false, PIPE),
+        r"
+NAME      PHASE        REASON              WEIGHT  STEP  FAILING  LIMIT  CANARY          STABLE
+later     Unreadable   -                        -     -        -      -  -               -
+checkout  Progressing  CollectingEvidence     30%   2/4    0.08%     1%  checkout-00008  checkout-00007
+",
+    );
+}
+
+#[test]
+fn the_transcript_tells_each_change_once_and_an_end_that_was_never_the_phase() {
+    let mut transcript = Transcript::default();
+    let first = transcript.lines(&config(steps(), progressing()), at(101));
+    assert!(first.starts_with(
+        "2030-01-01T00:01:41Z checkout-00008 Progressing (CollectingEvidence) at 30 %: step 2/4"
+    ));
+    assert_eq!(
+        transcript.lines(&config(steps(), progressing()), at(102)),
+        ""
+    );
+
+    let mut next = failed();
+    next["history"][0]["phase"] = "Aborted".into();
+    next["history"][0]["reason"] = "Superseded".into();
+    next["history"].as_array_mut().unwrap().push(json!(
+        {"rolloutId": "b", "attempt": 1, "canaryRevision": "checkout-00009", "startedAt": at(90)}
+    ));
+    (next["phase"], next["reason"]) = ("Pending".into(), "CanaryNotReady".into());
+    next["canaryRevision"] = "checkout-00009".into();
+    let next = config(steps(), next);
+    let told = transcript.lines(&next, at(103));
+    let lines: Vec<_> = told.lines().collect();
+    assert!(
+        lines[0].contains("checkout-00008 Aborted (Superseded)"),
+        "{told}"
+    );
+    assert!(
+        lines[1].contains("checkout-00009 Pending (CanaryNotReady)"),
+        "{told}"
+    );
+    assert_eq!(transcript.lines(&next, at(104)), "");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_text_from_the_cluster_steers_or_overruns_the_terminal(
+        text in "[\\x00-\\x1f\\x7f-\\x9f\u{202e}\u{2066} %a-z界é]{0,120}",
+        columns in 1usize..130,
+    ) {
+        let mut status = failed();
+        status["canaryUrl"] = text.as_str().into();
+        status["history"][0]["controls"] =
+            json!([{"verb": "undo", "token": text, "at": at(0), "refusal": text}]);
+        for field in [
+            "/message",
+            "/analysis/checks/0/name",
+            "/analysis/checks/0/message",
+            "/history/0/message",
+            "/history/0/rolloutId",
+        ] {
+            *status.pointer_mut(field).unwrap() = text.as_str().into();
+        }
+        let line = Transcript::default().lines(&config(steps(), status.clone()), at(0));
+        prop_assert!(!line.strip_suffix('\n').unwrap().contains(is_unprintable));
+
+        let (detail, screen) = (detail(steps(), status), terminal(columns));
+        let pages = status_page(&detail, screen)
+            + &history_page(&detail, 10, screen)
+            + &list_page(&[detail.summary], true, screen);
+        for line in pages.split('\n') {
+            prop_assert!(!line.contains(is_unprintable), "{line:?}");
+            prop_assert!(line.width() <= columns, "{line:?}");
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Styled lines. Text becomes part of one only through [`printable`].
+
+use anstyle::{AnsiColor, Style};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::words::Tone;
+
+pub(super) const PLAIN: Style = Style::new();
+pub(super) const BOLD: Style = Style::new().bold();
+pub(super) const DIM: Style = Style::new().dimmed();
+
+/// Where a page goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Screen {
+    /// A terminal's width. A pipe has none, and gets whole lines with no drawing characters.
+    pub columns: Option<usize>,
+    /// The most lines that a page may have.
+    pub rows: Option<usize>,
+    pub colour: bool,
+}
+
+/// Whether a terminal would obey this character, or reorder a line for it, instead of showing it.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` as one line that a terminal only shows.
+pub(crate) fn printable(text: &str) -> String {
+    let show = |c: char| match c {
+        '\n' | '\r' | '\t' => ' ',
+        c if is_unprintable(c) => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    text.chars().map(show).collect()
+}
+
+impl Tone {
+    pub(super) fn style(self) -> Style {
+        match self {
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Active => AnsiColor::Cyan.on_default(),
+            Self::Attention => AnsiColor::Yellow.on_default(),
+            Self::Bad => AnsiColor::Red.on_default(),
+            Self::Quiet => DIM,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Line {
+    spans: Vec<(String, Style)>,
+}
+
+impl Line {
+    pub(super) fn new(text: impl AsRef<str>, style: Style) -> Self {
+        Self::default().and(text, style)
+    }
+
+    pub(super) fn and(mut self, text: impl AsRef<str>, style: Style) -> Self {
+        if !text.as_ref().is_empty() {
+            self.spans.push((printable(text.as_ref()), style));
+        }
+        self
+    }
+
+    pub(super) fn join(mut self, other: Self) -> Self {
+        self.spans.extend(other.spans);
+        self
+    }
+
+    pub(super) fn space(self, columns: usize) -> Self {
+        self.and(" ".repeat(columns), PLAIN)
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.spans.iter().map(|(text, _)| text.width()).sum()
+    }
+
+    fn push(&mut self, c: char, style: Style) {
+        match self.spans.last_mut() {
+            Some((text, last)) if *last == style => text.push(c),
+            _ => self.spans.push((c.into(), style)),
+        }
+    }
+
+    fn chars(&self) -> Vec<(char, Style)> {
+        let spans = self.spans.iter();
+        let styled = spans.flat_map(|(text, style)| text.chars().map(|c| (c, *style)));
+        styled.collect()
+    }
+
+    /// Ends with an ellipsis if it is wider than `columns`.
+    pub(super) fn cut(self, columns: usize) -> Self {
+        if self.width() <= columns {
+            return self;
+        }
+        let mut kept = Self::default();
+        for (c, style) in self.chars() {
+            let mut longer = kept.clone();
+            longer.push(c, style);
+            if longer.width() >= columns {
+                break;
+            }
+            kept = longer;
+        }
+        kept.and("…", DIM)
+    }
+
+    /// Breaks at spaces, or within a word that is too long. Later lines are indented by `hang`.
+    pub(super) fn wrap(self, columns: usize, hang: usize) -> Vec<Self> {
+        let hang = hang.min(columns / 2);
+        let chars = self.chars();
+        let (mut rest, mut lines) = (chars.as_slice(), Vec::new());
+        while !rest.is_empty() {
+            let indent = if lines.is_empty() { 0 } else { hang };
+            let mut used = indent;
+            let fits = rest.iter().take_while(|(c, _)| {
+                used += c.width().unwrap_or(0);
+                used <= columns
+            });
+            let fits = fits.count().max(1);
+            // A number stays with its percent sign.
+            let is_gap = |&at: &usize| {
+                rest[at].0 == ' ' && rest.get(at + 1).is_none_or(|(next, _)| *next != '%')
+            };
+            let start = rest.iter().take_while(|(c, _)| *c == ' ').count();
+            let gap = (fits < rest.len()).then(|| (start + 1..=fits).rfind(is_gap));
+            let (head, tail) = rest.split_at(gap.flatten().unwrap_or(fits));
+            let mut line = Self::default().space(indent);
+            head.iter().for_each(|&(c, style)| line.push(c, style));
+            lines.push(line);
+            rest = &tail[tail.iter().take_while(|(c, _)| *c == ' ').count()..];
+        }
+        lines
+    }
+
+    fn paint(&self, colour: bool) -> String {
+        let paint = |(text, style): &(String, Style)| match colour {
+            true => format!("{style}{text}{style:#}"),
+            false => text.clone(),
+        };
+        let text: String = self.spans.iter().map(paint).collect();
+        text.trim_end().to_owned()
+    }
+}
+
+/// Lines that fit a screen.
+pub(super) struct Page {
+    pub screen: Screen,
+    lines: Vec<Line>,
+}
+
+impl Page {
+    pub(super) fn new(screen: Screen) -> Self {
+        let lines = Vec::new();
+        Self { screen, lines }
+    }
+
+    pub(super) fn is_terminal(&self) -> bool {
+        self.screen.columns.is_some()
+    }
+
+    pub(super) fn fits(&self, width: usize) -> bool {
+        self.screen.columns.is_none_or(|columns| width <= columns)
+    }
+
+    /// How many lines too long it is.
+    pub(super) fn overflow(&self) -> usize {
+        let rows = self.screen.rows.unwrap_or(usize::MAX);
+        self.lines.len().saturating_sub(rows)
+    }
+
+    /// One empty line, however often it is called.
+    pub(super) fn gap(&mut self) {
+        if self.lines.last().is_some_and(|line| line.width() > 0) {
+            self.lines.push(Line::default());
+        }
+    }
+
+    /// Adds a line, cut to fit.
+    pub(super) fn row(&mut self, line: Line) {
+        let columns = self.screen.columns.unwrap_or(usize::MAX);
+        self.lines.push(line.cut(columns));
+    }
+
+    /// Adds a line, wrapped to fit.
+    pub(super) fn paragraph(&mut self, line: Line, hang: usize) {
+        match self.screen.columns {
+            Some(columns) => {
+                let lines = line.wrap(columns, hang).into_iter();
+                lines.for_each(|line| self.row(line));
+            }
+            None => self.lines.push(line),
+        }
+    }
+
+    pub(super) fn finish(mut self) -> String {
+        self.lines.pop_if(|line| line.width() == 0);
+        if self.overflow() > 0 {
+            self.lines.retain(|line| line.width() > 0);
+        }
+        self.lines.truncate(self.lines.len() - self.overflow());
+        let paint = |line: &Line| line.paint(self.screen.colour) + "\n";
+        self.lines.iter().map(paint).collect()
+    }
+}

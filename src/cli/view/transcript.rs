@@ -1,0 +1,50 @@
+//! One plain line for each change, for logs and pipes.
+
+use super::model::Summary;
+use super::text::printable;
+use crate::api::{CanaryConfig, RolloutRecord, Time};
+
+#[derive(Debug, Default)]
+pub(crate) struct Transcript {
+    /// The rollouts whose end has been told or came before the first look.
+    ended: Option<Vec<RolloutRecord>>,
+    last: String,
+}
+
+impl Transcript {
+    /// What is new since the last call.
+    pub(crate) fn lines(&mut self, config: &CanaryConfig, now: Time) -> String {
+        let history = config.status.as_ref().map_or(&[][..], |s| &s.history);
+        let ended = history.iter().filter(|record| record.phase.is_some());
+        let told = self.ended.replace(ended.cloned().collect());
+        let mut text = String::new();
+        // One write can end a rollout and start the next, so that its end is never the phase.
+        for record in &history[..history.len().saturating_sub(1)] {
+            let same = |old: &RolloutRecord| old.rollout_id == record.rollout_id;
+            let is_news = told.as_ref().is_some_and(|told| !told.iter().any(same));
+            if let (true, Some(phase), Some(reason)) = (is_news, record.phase, record.reason) {
+                let (canary, message) = (&record.canary_revision, &record.message);
+                text += &self.note(&format!("{canary} {phase} ({reason}): {message}"), now);
+            }
+        }
+        let summary = Summary::new(config, now);
+        let subject = summary.canary.as_ref().or(summary.stable.as_ref());
+        let mut line = format!("{} {}", subject.unwrap_or(&summary.name), summary.phase);
+        if !summary.reason.is_empty() {
+            line += &format!(" ({})", summary.reason);
+        }
+        if summary.step.is_some() {
+            line += &format!(" at {}", summary.weight);
+        }
+        text + &self.note(&format!("{line}: {}", summary.message), now)
+    }
+
+    /// `text` with the time, or nothing if it was also the last line.
+    pub(crate) fn note(&mut self, text: &str, now: Time) -> String {
+        if self.last == text {
+            return String::new();
+        }
+        text.clone_into(&mut self.last);
+        format!("{} {}\n", now.format("%Y-%m-%dT%H:%M:%SZ"), printable(text))
+    }
+}

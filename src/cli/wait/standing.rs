@@ -1,0 +1,207 @@
+//! What a config's status says has become of one revision.
+
+use serde::Serialize;
+
+use crate::api::{CanaryConfig, CanaryConfigStatus, Phase, Reason, RolloutRecord, Verb};
+use crate::cli::control::unanswered;
+use crate::traffic::RevisionName;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Standing {
+    /// No rollout of it has begun, unless long ago.
+    Unseen,
+    /// Its result is still to come.
+    Open,
+    Ended(Conclusion),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Conclusion {
+    pub phase: Phase,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_id: Option<String>,
+}
+
+impl Conclusion {
+    /// An end that no rollout's record tells of.
+    pub(super) fn new(phase: Phase, reason: Option<Reason>, message: String) -> Self {
+        Self {
+            phase,
+            reason,
+            message,
+            rollout_id: None,
+        }
+    }
+
+    fn of(record: &RolloutRecord, phase: Phase) -> Self {
+        Self {
+            rollout_id: Some(record.rollout_id.clone()),
+            ..Self::new(phase, record.reason, record.message.clone())
+        }
+    }
+}
+
+pub(super) fn standing(config: &CanaryConfig, revision: &RevisionName) -> Standing {
+    let Some(status) = &config.status else {
+        return Standing::Unseen;
+    };
+    let named = config.spec.canary_revision.as_deref();
+    if named.is_some() && config.metadata.generation > Some(status.observed_generation) {
+        return Standing::Open;
+    }
+    let of_revision = |record: &&RolloutRecord| record.canary_revision == *revision;
+    let record = status.history.iter().rfind(of_revision);
+    let is_stable = status.stable_revision.as_ref() == Some(revision);
+    let is_last = status.history.last().as_ref().is_some_and(of_revision);
+    let reopens = |verb| matches!(verb, Verb::Retry | Verb::Promote | Verb::Undo);
+    if is_last && unanswered(config).any(|control| reopens(control.verb)) {
+        return Standing::Open;
+    }
+    match record.map(|record| (record, record.phase)) {
+        Some((_, None)) => Standing::Open,
+        Some((record, Some(Phase::Succeeded))) if is_stable => {
+            Standing::Ended(Conclusion::of(record, Phase::Succeeded))
+        }
+        _ if is_stable => {
+            let message = "it is already the stable revision".to_owned();
+            Standing::Ended(Conclusion::new(Phase::Succeeded, None, message))
+        }
+        None => Standing::Unseen,
+        // The spec has come back to it, so the record is of an earlier rollout.
+        Some(_) if named == Some(revision.as_str()) && !was_last_tried(status, revision) => {
+            Standing::Open
+        }
+        Some((record, Some(Phase::Succeeded))) if !was_followed(status, record) => {
+            Standing::Ended(Conclusion {
+                reason: Some(Reason::TrafficOverridden),
+                message: "it was promoted, but someone has moved the traffic off it".to_owned(),
+                ..Conclusion::of(record, Phase::Aborted)
+            })
+        }
+        Some((record, Some(phase))) => Standing::Ended(Conclusion::of(record, phase)),
+    }
+}
+
+fn was_last_tried(status: &CanaryConfigStatus, revision: &RevisionName) -> bool {
+    let remembered = status
+        .target
+        .as_ref()
+        .and_then(|t| t.last_candidate.as_ref());
+    remembered.or(status.history.last().map(|r| &r.canary_revision)) == Some(revision)
+}
+
+/// Whether a later promotion took over from this one.
+fn was_followed(status: &CanaryConfigStatus, record: &RolloutRecord) -> bool {
+    let history = status.history.iter().rev();
+    history.take_while(|later| *later != record).any(|later| {
+        later.phase == Some(Phase::Succeeded) && later.reason != Some(Reason::TrafficOverridden)
+    })
+}
+
+/// Whether the operator has taken up `newer`, and so will not go back to one that it never saw.
+pub(super) fn has_moved_on_to(config: &CanaryConfig, newer: &RevisionName) -> bool {
+    config.status.as_ref().is_some_and(|status| {
+        let last = status.history.last().map(|record| &record.canary_revision);
+        last == Some(newer) || status.stable_revision.as_ref() == Some(newer)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::cli::view::fixtures::config;
+
+    /// The records are `(canary, phase)`, and the last one's id is `last`.
+    fn status(stable: &str, records: &[(&str, Option<&str>)]) -> Value {
+        let record = |(index, (canary, phase)): (usize, &(&str, Option<&str>))| {
+            let id = if index + 1 == records.len() {
+                "last"
+            } else {
+                "old"
+            };
+            json!({"rolloutId": id, "attempt": 1, "canaryRevision": canary, "phase": phase,
+                "startedAt": "2030-01-01T00:00:00Z"})
+        };
+        let history: Vec<_> = records.iter().enumerate().map(record).collect();
+        json!({"observedGeneration": 1, "rolloutId": "last", "stableRevision": stable, "history": history})
+    }
+
+    fn word(config: &CanaryConfig, revision: &str) -> String {
+        match standing(config, &revision.parse().unwrap()) {
+            Standing::Ended(conclusion) => conclusion.phase.to_string(),
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn another_revisions_result_is_never_the_answer() {
+        for result in ["Succeeded", "Failed", "Aborted"] {
+            let config = config(json!({}), status("v1", &[("v2", Some(result))]));
+            assert_eq!(word(&config, "v3"), "Unseen");
+        }
+    }
+
+    #[test]
+    fn a_result_is_found_behind_the_next_rollout() {
+        let history = [
+            ("v2", Some("Succeeded")),
+            ("v3", Some("Succeeded")),
+            ("v4", Some("Aborted")),
+            ("v5", None),
+        ];
+        let config = config(json!({}), status("v3", &history));
+        let words = ["v2", "v3", "v4", "v5"].map(|revision| word(&config, revision));
+        assert_eq!(words, ["Succeeded", "Succeeded", "Aborted", "Open"]);
+    }
+
+    #[test]
+    fn the_stable_revision_needs_no_record() {
+        assert_eq!(
+            word(&config(json!({}), status("v1", &[])), "v1"),
+            "Succeeded"
+        );
+    }
+
+    #[test]
+    fn a_retry_outdates_the_failure_even_before_it_is_answered() {
+        let mut failed = config(json!({}), status("v1", &[("v2", Some("Failed"))]));
+        assert_eq!(word(&failed, "v2"), "Failed");
+        for (token, expected) in [("old/1", "Failed"), ("last/1", "Open")] {
+            failed.metadata.annotations = Some([(Verb::Retry.annotation(), token.into())].into());
+            assert_eq!(word(&failed, "v2"), expected);
+        }
+        let retried = status("v1", &[("v2", Some("Failed")), ("v2", None)]);
+        assert_eq!(word(&config(json!({}), retried), "v2"), "Open");
+    }
+
+    #[test]
+    fn a_spec_that_returns_to_a_revision_outdates_its_old_result() {
+        let history = [("v2", Some("Succeeded")), ("v3", Some("Succeeded"))];
+        let config = config(json!({"canaryRevision": "v2"}), status("v3", &history));
+        assert_eq!(word(&config, "v2"), "Open");
+    }
+
+    #[test]
+    fn status_says_nothing_of_a_named_canary_until_it_has_seen_the_spec() {
+        let failed = status("v1", &[("v2", Some("Failed"))]);
+        let mut config = config(json!({"canaryRevision": "v2"}), failed);
+        assert_eq!(word(&config, "v2"), "Failed");
+        config.metadata.generation = Some(3);
+        assert_eq!(word(&config, "v2"), "Open");
+    }
+
+    #[test]
+    fn a_promotion_that_was_taken_back_is_not_a_success() {
+        let undone = status("v1", &[("v2", Some("Succeeded")), ("v2", Some("Aborted"))]);
+        let overridden = status("v1", &[("v2", Some("Succeeded"))]);
+        for status in [undone, overridden] {
+            assert_eq!(word(&config(json!({}), status), "v2"), "Aborted");
+        }
+    }
+}
