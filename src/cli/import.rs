@@ -123,6 +123,15 @@ fn import(sources: &[Source]) -> Imported {
 }
 
 fn convert(object: &Object, templates: &[Value]) -> Result<(Value, Vec<String>), String> {
+    if let Some(meant) = object
+        .importable_kind()
+        .filter(|kind| *kind != object.kind())
+    {
+        return Err(format!(
+            "kind: cannot be \"{}\": did you mean {meant}?",
+            excerpt(object.kind())
+        ));
+    }
     let original = object.to_value();
     let converted = match object.kind() {
         "Canary" => flagger::convert(&original, templates),
@@ -316,6 +325,15 @@ spec:
         let result = imported(&format!("{broken}---\n{FISSION}"));
         assert_eq!(result.configs.len(), 1);
         assert!(result.errors[0].starts_with("in.yaml:3: media/Resize: metadata.name: must be"));
+    }
+
+    #[test]
+    fn a_slip_in_the_kind_is_an_error_and_not_skipped() {
+        let errors = imported(&FISSION.replace("CanaryConfig", "Canaryconfig")).errors;
+        assert!(
+            errors[0].ends_with("did you mean CanaryConfig?"),
+            "{errors:?}"
+        );
     }
 
     #[test]

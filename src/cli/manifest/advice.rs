@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Problem;
 use super::check::SCHEMA;
 use super::schema::{join, strings};
 use crate::text::{closest, excerpt};
@@ -84,6 +85,25 @@ pub(super) fn missing(schema: &Value) -> String {
     } else {
         "is required".to_owned()
     }
+}
+
+/// Adds to a syntax error what a paste may have brought along, since the parser's words hide it.
+pub(super) fn with_likely_cause(mut problem: Problem, text: &str) -> Problem {
+    let cause = |line: &str| match line.trim_start_matches([' ', '\t']) {
+        line if line.starts_with("```") => Some("is a Markdown fence: remove it"),
+        line if line.starts_with("//") => Some("is a // comment, which YAML and JSON do not have"),
+        line if line.contains('\u{a0}') => Some("has a no-break space: use a plain one"),
+        _ => None,
+    };
+    // The parser may notice a line or two later.
+    let near = (1..)
+        .zip(text.lines())
+        .take(problem.line)
+        .skip(problem.line.saturating_sub(3));
+    if let Some((number, cause)) = near.filter_map(|(n, line)| Some((n, cause(line)?))).last() {
+        problem.message += &format!("; line {number} {cause}");
+    }
+    problem
 }
 
 /// The one other place in a manifest where `key` is a field.

@@ -43,32 +43,27 @@ pub(super) fn config(node: &Node) -> Result<(CanaryConfig, Plan), Vec<Problem>> 
     if let Some(metadata) = node.get("metadata").filter(|node| !node.is_null()) {
         metadata::check(metadata, &mut walk);
     }
-    // A fault elsewhere must not hide those of the spec.
     let spec = match &mended {
         Some(mended) => Some(mended["spec"].clone()),
-        None => node
-            .get("spec")
-            .and_then(|spec| Walk::default().check(spec, &SCHEMA["properties"]["spec"], "spec")),
+        None => node.get("spec").map(salvage),
     };
     let spec = spec.and_then(|spec| serde_json::from_value::<CanaryConfigSpec>(spec).ok());
     let plan = spec.as_ref().map(Plan::try_from);
 
     let mut problems = walk.problems;
-    let mut later = Vec::new();
     if let Some(Err(invalid)) = &plan {
         let follows_from_another = |field: &str| {
             let mut dropped = walk.dropped.iter();
             dropped.any(|dropped| parent(dropped) == field)
         };
         let own = invalid.problems().iter();
-        later.extend(
+        problems.extend(
             own.filter(|problem| !follows_from_another(&problem.field))
                 .map(|it| Problem::new(node.line_of(&it.field), &it.field, &it.message)),
         );
     }
-    later.extend(walk.terse);
+    problems.extend(walk.terse);
     let mut seen = HashSet::new();
-    problems.extend(later);
     problems.retain(|problem| seen.insert(problem.field.clone()));
     problems.sort_by_key(|problem| problem.line);
     if let Some(line) = problems.get(MAX_PROBLEMS).map(|problem| problem.line) {
@@ -91,6 +86,18 @@ pub(super) fn config(node: &Node) -> Result<(CanaryConfig, Plan), Vec<Problem>> 
         }
         _ => Err(problems),
     }
+}
+
+/// The usable fields of a spec, so that a broken header or target does not hide their faults.
+fn salvage(node: &Node) -> Value {
+    let schemas = &SCHEMA["properties"]["spec"]["properties"];
+    let mut spec = json!({"targetRef": {"apiVersion": "v1", "kind": "Any", "name": "a"}});
+    for (key, field) in node.fields().filter(|(key, _)| schemas.get(key).is_some()) {
+        if let Some(value) = Walk::default().check(field, &schemas[key], key) {
+            spec[key] = value;
+        }
+    }
+    spec
 }
 
 fn parent(field: &str) -> &str {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::schema::{Walk, join};
+use super::schema::{Walk, join, strings};
 use super::tree::Node;
 use crate::traffic::{is_dns_label, is_object_name};
 
@@ -63,6 +63,12 @@ pub(super) fn check(metadata: &Node, walk: &mut Walk) {
         {
             walk.report(node, &field, format!("must be {WORD}"));
         }
+    }
+    if let Some(node) = metadata.get("finalizers")
+        && !strings(&node.to_value()).all(is_key)
+    {
+        let message = format!("each must be an optional domain and '/', then {WORD}");
+        walk.report(node, "metadata.finalizers", message);
     }
     let mut bytes = 0;
     for (key, node) in entries("annotations") {

@@ -83,9 +83,13 @@ pub(crate) fn objects(text: &str) -> Result<Vec<Object>, Problem> {
         Ok(())
     }
     let mut objects = Vec::new();
-    for document in parse::documents(text)? {
-        unpack(&document, &mut objects)?;
-    }
+    parse::documents(text)
+        .and_then(|documents| {
+            documents
+                .iter()
+                .try_for_each(|node| unpack(node, &mut objects))
+        })
+        .map_err(|problem| advice::with_likely_cause(problem, text))?;
     Ok(objects)
 }
 
@@ -140,11 +144,18 @@ impl Object {
         }
     }
 
+    /// The kind that `serin import` converts, if this is one or has a slip of its name.
+    pub fn importable_kind(&self) -> Option<&'static str> {
+        let kind = match self.api_version().split('/').next()? {
+            "fission.io" => "CanaryConfig",
+            "flagger.app" => "Canary",
+            _ => return None,
+        };
+        closest(self.kind(), [kind])
+    }
+
     pub fn is_importable(&self) -> bool {
-        matches!(
-            (self.api_version().split('/').next(), self.kind()),
-            (Some("fission.io"), "CanaryConfig") | (Some("flagger.app"), "Canary")
-        )
+        self.importable_kind().is_some()
     }
 
     pub fn config(&self) -> Result<(CanaryConfig, Plan), Vec<Problem>> {

@@ -51,7 +51,8 @@ pub(super) fn read_text(reader: impl Read) -> io::Result<String> {
             "line {} has a NUL",
             line_at(&text.as_bytes()[..at])
         )),
-        None => Ok(text),
+        // Files that were joined keep their byte order marks.
+        None => Ok(text.replace("\n\u{feff}", "\n")),
     })
     .map_err(|cause| io::Error::other(format!("{cause}; save it as UTF-8 text")))
 }
