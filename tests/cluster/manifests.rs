@@ -5,8 +5,9 @@ use std::process::{Output, Stdio};
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use serin_testbed::{Cluster, Testbed};
 use tokio::io::AsyncWriteExt;
+
+use crate::support::{SERIN, testbed};
 
 const SHOP: &str = "\
 apiVersion: serin.dev/v1alpha1
@@ -143,7 +144,7 @@ fn manifests(table: &str) -> Vec<String> {
 }
 
 async fn serin(args: &[&str], stdin: &str) -> Result<Output> {
-    let mut child = tokio::process::Command::new(env!("CARGO_BIN_EXE_serin"))
+    let mut child = tokio::process::Command::new(SERIN)
         .args(args)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -158,25 +159,9 @@ async fn serin(args: &[&str], stdin: &str) -> Result<Output> {
     Ok(child.wait_with_output().await?)
 }
 
-async fn cluster() -> Result<&'static Cluster> {
-    let testbed = Testbed::shared().await?;
-    testbed
-        .apply("default", include_str!("../../crds/canaryconfigs.yaml"))
-        .await?;
-    testbed
-        .kubectl(&[
-            "wait",
-            "--for=condition=Established",
-            "crd/canaryconfigs.serin.dev",
-        ])
-        .await?
-        .ok()?;
-    Ok(testbed)
-}
-
 /// Requires these answers of `serin validate` and of the API server, for every manifest.
 async fn expect(manifests: Vec<String>, by_serin: bool, by_server: bool) -> Result<()> {
-    let cluster = cluster().await?;
+    let cluster = testbed().await?;
     let surprise = async |manifest: String| -> Result<Option<String>> {
         let ours = serin(&["validate", "-f", "-"], &manifest).await?;
         let apply = ["apply", "--dry-run=server", "-f", "-"];
@@ -220,7 +205,7 @@ async fn validate_also_refuses_what_only_the_operator_would() -> Result<()> {
 #[tokio::test]
 async fn both_accept_every_example() -> Result<()> {
     let shop = "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}";
-    cluster().await?.apply("default", shop).await?;
+    testbed().await?.apply("default", shop).await?;
     let mut examples = Vec::new();
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples"))? {
         let path = entry?.path();
@@ -274,7 +259,7 @@ spec:
 
 #[tokio::test]
 async fn validate_accepts_what_kubectl_get_prints() -> Result<()> {
-    let cluster = cluster().await?;
+    let cluster = testbed().await?;
     let namespace = cluster.namespace("manifests").await?;
     cluster
         .kubectl_with_stdin(&["apply", "-n", &namespace, "-f", "-"], SHOP)

@@ -2,6 +2,7 @@
 
 mod advice;
 mod check;
+mod json;
 mod metadata;
 mod parse;
 mod schema;

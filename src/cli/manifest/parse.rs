@@ -5,64 +5,43 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
 
-use super::Problem;
-use super::source::line_at;
 use super::tree::{Node, Shape};
+use super::{Problem, json};
 use crate::text::excerpt;
 
 const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 2_000_000;
+const MAX_VALUES: usize = 1_000_000;
 const MAX_ALIASED_MEBIBYTES: usize = 1;
 
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, Problem> {
     if !text.trim_start().starts_with(['{', '[']) {
-        return build([text]);
+        return yaml(text);
     }
-    match json_values(text) {
-        Ok(values) => build(values),
-        // It may be YAML in flow style. If it is neither, the reading that got further knows more.
-        Err(json) => build([text]).map_err(|yaml| if yaml.line > json.line { yaml } else { json }),
-    }
+    // It may be YAML in flow style. If it is neither, the reading that got further knows more.
+    json::documents(text).unwrap_or_else(|json| {
+        yaml(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
+    })
 }
 
-/// Cuts a stream of JSON values, as `jq` writes them, into pieces that are each YAML.
-fn json_values(text: &str) -> Result<Vec<&str>, Problem> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut values, mut start) = (Vec::new(), 0);
-    while let Some(value) = stream.next() {
-        value.map_err(|error| Problem::at(error.line(), format!("is not valid JSON: {error}")))?;
-        values.push(&text[start..stream.byte_offset()]);
-        start = stream.byte_offset();
-        if values.len() > MAX_VALUES {
-            return Err(too_many_values(1));
-        }
-    }
-    Ok(values)
-}
-
-fn build<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Result<Vec<Node>, Problem> {
+fn yaml(text: &str) -> Result<Vec<Node>, Problem> {
     let mut builder = Builder::default();
-    let mut lines_before = 0;
-    for piece in pieces {
-        for event in Parser::new_from_str(piece) {
-            let (event, span) = event.map_err(|error| {
-                let message = format!("is not valid YAML: {}", excerpt(&error.info()));
-                Problem::at(lines_before + error.marker().line(), message)
-            })?;
-            builder.take(event, lines_before + span.start.line())?;
-        }
-        lines_before += line_at(piece.as_bytes()) - 1;
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| {
+            let message = format!("is not valid YAML: {}", excerpt(&error.info()));
+            Problem::at(error.marker().line(), message)
+        })?;
+        builder.take(event, span.start.line())?;
     }
     Ok(builder.documents)
 }
 
+/// Puts values together as they are read, within the limits. An anchor of 0 is none.
 #[derive(Default)]
-struct Builder {
-    documents: Vec<Node>,
+pub(super) struct Builder {
+    pub documents: Vec<Node>,
     open: Vec<Collection>,
     anchors: HashMap<usize, Node>,
     values: usize,
@@ -80,8 +59,7 @@ impl Builder {
     fn take(&mut self, event: Event, line: usize) -> Result<(), Problem> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
-                let value = scalar(&text, style, tag.as_deref());
-                self.add(Node::new(line, Shape::Scalar(value)), anchor)
+                self.scalar(scalar(&text, style, tag.as_deref()), line, anchor)
             }
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).cloned();
@@ -94,17 +72,33 @@ impl Builder {
                 self.add(Node { line, ..node }, 0)
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
-                self.open.push(Collection {
-                    line,
-                    anchor,
-                    children: Vec::new(),
-                });
-                self.check_depth(line, 0)
+                self.open(line, anchor)
             }
-            Event::SequenceEnd => self.close(|items| Ok(Shape::List(items))),
-            Event::MappingEnd => self.close(mapping),
+            Event::SequenceEnd => self.close_list(),
+            Event::MappingEnd => self.close_mapping(),
             _ => Ok(()),
         }
+    }
+
+    pub fn scalar(&mut self, value: Value, line: usize, anchor: usize) -> Result<(), Problem> {
+        self.add(Node::new(line, Shape::Scalar(value)), anchor)
+    }
+
+    pub fn open(&mut self, line: usize, anchor: usize) -> Result<(), Problem> {
+        self.open.push(Collection {
+            line,
+            anchor,
+            children: Vec::new(),
+        });
+        self.check_depth(line, 0)
+    }
+
+    pub fn close_list(&mut self) -> Result<(), Problem> {
+        self.close(|items| Ok(Shape::List(items)))
+    }
+
+    pub fn close_mapping(&mut self) -> Result<(), Problem> {
+        self.close(mapping)
     }
 
     fn close(&mut self, shape: fn(Vec<Node>) -> Result<Shape, Problem>) -> Result<(), Problem> {
@@ -118,7 +112,8 @@ impl Builder {
         self.check_depth(node.line, node.height)?;
         self.values += 1;
         if self.values > MAX_VALUES {
-            return Err(too_many_values(node.line));
+            let message = format!("has more than {MAX_VALUES} keys and values; split it up");
+            return Err(Problem::at(node.line, message));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
@@ -137,12 +132,6 @@ impl Builder {
         }
         Ok(())
     }
-}
-
-fn too_many_values(line: usize) -> Problem {
-    let message =
-        format!("has more than {MAX_VALUES} keys and values; split it into several files");
-    Problem::at(line, message)
 }
 
 fn mapping(children: Vec<Node>) -> Result<Shape, Problem> {
@@ -202,7 +191,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     }
 }
 
-/// A YAML 1.1 number: `1_000` is a thousand, `010` is eight, and `10.0` is an integer once in JSON.
+/// A YAML 1.1 number: `1_000` is a thousand, and `010` is eight.
 fn number(text: &str) -> Option<Value> {
     if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
         return None;
@@ -217,10 +206,17 @@ fn number(text: &str) -> Option<Value> {
     if let (Ok(whole), false) = (i64::from_str_radix(digits, radix), is_signed_twice) {
         return Some(if text.starts_with('-') { -whole } else { whole }.into());
     }
-    let real = text.parse::<f64>().ok().filter(|real| real.is_finite())?;
-    Some(if real.fract() == 0.0 && real.abs() < 1e15 {
-        (real as i64).into()
+    text.parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite())
+        .map(real)
+}
+
+/// kubectl sends 10.0 as 10, so it is a whole number to the API server.
+pub(super) fn real(number: f64) -> Value {
+    if number.fract() == 0.0 && number.abs() < 1e15 {
+        (number as i64).into()
     } else {
-        real.into()
-    })
+        number.into()
+    }
 }

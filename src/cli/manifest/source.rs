@@ -74,6 +74,6 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
 }
 
 /// The line on which `start`, the start of a file, ends.
-pub(super) fn line_at(start: &[u8]) -> usize {
+fn line_at(start: &[u8]) -> usize {
     1 + start.iter().filter(|&&byte| byte == b'\n').count()
 }

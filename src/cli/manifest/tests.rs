@@ -50,7 +50,7 @@ fn reads_the_same_config_however_it_was_saved() {
         format!("{value:#}").replace("  ", "\t"),
         format!("\u{feff}{fission}{value}\n{fission}"),
         format!("{fission}\n\t{value}"),
-        json!([fission, value]).to_string(),
+        json!([fission, {"kind": "Secret", "a": "\u{7f}\u{85}"}, value]).to_string(),
         json!({"apiVersion": "v1", "kind": "List", "items": [fission, value]}).to_string(),
         format!(r#"{{"kind": "ConfigMap", "data": {{"a": "\ud83d\ude00\/"}}}} {value}"#),
     ];
@@ -285,6 +285,8 @@ fn input_past_a_limit_is_refused() {
     let endless = read_text(std::io::repeat(b' ')).unwrap_err();
     assert!(endless.to_string().starts_with("it is larger than 16 MiB"));
     assert!(refusal("- ".repeat(100_000)).ends_with("nested more than 64 levels deep"));
+    assert!(refusal("[".repeat(100_000)).ends_with("nested more than 64 levels deep"));
+    assert!(refusal("{}".repeat(1_000_001)).contains("more than 1000000 keys and values"));
     let chain = |width: usize| {
         let link = |n: usize| format!("- &a{} [{}]\n", n + 1, format!("*a{n},").repeat(width));
         format!("- &a0 x\n{}", (0..100).map(link).collect::<String>())
