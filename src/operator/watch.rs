@@ -25,6 +25,9 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 /// The longest that a rollback can go unnoticed after an outage, and an installed CRD too.
 const MAX_DELAY: Duration = Duration::from_secs(8);
+const REFUSAL_GRACE: Duration = Duration::from_secs(3);
+/// After this long without trouble, earlier trouble is forgotten.
+const CALM: Duration = Duration::from_secs(60);
 
 /// Reports changes until nobody listens.
 pub(super) async fn follow(client: Client, watch: Watch, changes: Sender<(Watch, Change)>) {
@@ -38,17 +41,17 @@ pub(super) async fn follow(client: Client, watch: Watch, changes: Sender<(Watch,
         changes,
         delay: FIRST_DELAY,
         last_pause: Instant::now(),
+        has_listed: false,
+        last_refusal: None,
     };
     while !follower.changes.is_closed() {
-        let refusal = follower.list_and_watch().await;
-        let refused = refusal.is_some();
-        if let Some(refusal) = refusal {
-            follower.report(refusal).await;
-        }
-        follower.pause().await;
-        // Listing at once would flap between ready and forbidden where only `watch` is denied.
-        while refused && !follower.may_watch().await {
-            follower.pause().await;
+        match follower.list_and_watch().await {
+            Some(_) if follower.doubts_refusal() => sleep(REFUSAL_GRACE).await,
+            Some(refusal) => {
+                follower.report(refusal).await;
+                follower.wait_for_access().await;
+            }
+            None => follower.pause().await,
         }
     }
 }
@@ -59,6 +62,8 @@ struct Follower {
     changes: Sender<(Watch, Change)>,
     delay: Duration,
     last_pause: Instant,
+    has_listed: bool,
+    last_refusal: Option<Instant>,
 }
 
 impl Follower {
@@ -81,18 +86,19 @@ impl Follower {
                     Ok(Change::Listing)
                 }
                 Ok(Event::InitDone) => {
-                    listing = false;
+                    (listing, self.has_listed) = (false, true);
                     Ok(Change::Listed)
                 }
                 Ok(Event::InitApply(raw) | Event::Apply(raw)) => raw.trim(kind).map(Change::Put),
                 Ok(Event::Delete(raw)) => raw.trim(kind).map(Change::Deleted),
                 Err(error) => {
-                    match status_code(&error) {
-                        Some(403) => return Some(Change::Forbidden),
-                        Some(404) => return Some(Change::Absent),
-                        // The version has expired, which is routine, and a list follows.
-                        Some(410) => {}
-                        _ => warn!(%kind, "a watch failed; trying again: {}", explain(&error)),
+                    let code = status_code(&error);
+                    if let Some(refusal) = code.and_then(refusal) {
+                        return Some(refusal);
+                    }
+                    // That the version has expired is routine, and a list follows.
+                    if code != Some(410) {
+                        warn!(%kind, "a watch failed; trying again: {}", explain(&error));
                     }
                     self.pause().await;
                     continue;
@@ -105,10 +111,28 @@ impl Follower {
         }
     }
 
-    async fn may_watch(&self) -> bool {
+    /// An API server that is starting can deny what it will allow a moment later, so a watch that
+    /// has worked is given a second try before every rollout is told of it.
+    fn doubts_refusal(&mut self) -> bool {
+        let last = self.last_refusal.replace(Instant::now());
+        self.has_listed && last.is_none_or(|at| at.elapsed() > CALM)
+    }
+
+    /// Tries `watch`, since listing would flap between ready and forbidden if only that is denied.
+    async fn wait_for_access(&mut self) {
         let params = WatchParams::default();
-        let opened = timeout(PAGE_DEADLINE, self.api.watch(&params, "0")).await;
-        matches!(opened, Ok(Ok(_)))
+        loop {
+            self.pause().await;
+            let opened = timeout(PAGE_DEADLINE, self.api.watch(&params, "0")).await;
+            let code = match opened {
+                Ok(Ok(_)) => return,
+                Ok(Err(kube::Error::Api(status))) => status.code,
+                _ => continue,
+            };
+            if let Some(refusal) = refusal(code) {
+                self.report(refusal).await;
+            }
+        }
     }
 
     async fn report(&self, change: Change) {
@@ -117,12 +141,20 @@ impl Follower {
     }
 
     async fn pause(&mut self) {
-        if self.last_pause.elapsed() > PAGE_DEADLINE {
+        if self.last_pause.elapsed() > CALM {
             self.delay = FIRST_DELAY;
         }
         sleep(self.delay).await;
         self.delay = MAX_DELAY.min(self.delay * 2);
         self.last_pause = Instant::now();
+    }
+}
+
+fn refusal(code: u16) -> Option<Change> {
+    match code {
+        403 => Some(Change::Forbidden),
+        404 => Some(Change::Absent),
+        _ => None,
     }
 }
 
