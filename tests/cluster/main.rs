@@ -1,0 +1,6 @@
+//! The real `serin` binary against real servers.
+
+mod crd;
+mod knative;
+mod startup;
+mod support;
