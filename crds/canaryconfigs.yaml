@@ -923,12 +923,581 @@ spec:
                   ledger:
                     description: The evidence that has been settled; absent before the first step.
                     properties:
+                      fresh:
+                        description: The requests since the step's clock started.
+                        properties:
+                          canary:
+                            default: 0
+                            description: The canary's, in scrapes that lie wholly after that.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          partial:
+                            default: 0
+                            description: The canary's, in its share of the scrapes that began earlier.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          since:
+                            description: When the clock started.
+                            format: date-time
+                            type: string
+                          stable:
+                            default: 0
+                            description: Stable's, likewise.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - since
+                        type: object
+                      latency:
+                        description: The same for each latency check, where a slow request counts as a failure.
+                        items:
+                          description: What is settled about one latency check.
+                          properties:
+                            bucketMicros:
+                              description: >-
+                                The bound above which a request was slow, in microseconds. Another bound counts
+                                afresh.
+                              format: int64
+                              type: integer
+                            name:
+                              description: The check's name.
+                              type: string
+                            slow:
+                              default: {}
+                              description: The requests and the slow ones.
+                              properties:
+                                baseline:
+                                  description: How stable is doing.
+                                  properties:
+                                    run:
+                                      description: The counts behind that evidence.
+                                      properties:
+                                        failures:
+                                          description: The requests that failed.
+                                          format: int64
+                                          minimum: 0.0
+                                          type: integer
+                                        requests:
+                                          description: All requests, the failed ones included.
+                                          format: int64
+                                          minimum: 0.0
+                                          type: integer
+                                      required:
+                                      - failures
+                                      - requests
+                                      type: object
+                                    score:
+                                      description: The evidence of a change, as a log-likelihood ratio in thousandths.
+                                      format: int64
+                                      type: integer
+                                    sickUntil:
+                                      description: Stable's last sick sample.
+                                      format: date-time
+                                      type: string
+                                    spell:
+                                      description: Stable's counts since it fell sick; absent while it is sound.
+                                      properties:
+                                        failures:
+                                          description: The requests that failed.
+                                          format: int64
+                                          minimum: 0.0
+                                          type: integer
+                                        requests:
+                                          description: All requests, the failed ones included.
+                                          format: int64
+                                          minimum: 0.0
+                                          type: integer
+                                      required:
+                                      - failures
+                                      - requests
+                                      type: object
+                                  type: object
+                                leadIn:
+                                  description: >-
+                                    A sick stable's last scrape before the step, which the canary's first one
+                                    overlaps.
+                                  properties:
+                                    failures:
+                                      description: The requests that failed.
+                                      format: int64
+                                      minimum: 0.0
+                                      type: integer
+                                    requests:
+                                      description: All requests, the failed ones included.
+                                      format: int64
+                                      minimum: 0.0
+                                      type: integer
+                                  required:
+                                  - failures
+                                  - requests
+                                  type: object
+                                rollout:
+                                  description: Over the whole rollout.
+                                  properties:
+                                    sick:
+                                      description: While it was.
+                                      properties:
+                                        canary:
+                                          description: The canary's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                        stable:
+                                          description: Stable's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                      type: object
+                                    sound:
+                                      description: While stable was not seen to be over the limit.
+                                      properties:
+                                        canary:
+                                          description: The canary's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                        stable:
+                                          description: Stable's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                      type: object
+                                  type: object
+                                step:
+                                  description: In the current step.
+                                  properties:
+                                    sick:
+                                      description: While it was.
+                                      properties:
+                                        canary:
+                                          description: The canary's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                        stable:
+                                          description: Stable's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                      type: object
+                                    sound:
+                                      description: While stable was not seen to be over the limit.
+                                      properties:
+                                        canary:
+                                          description: The canary's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                        stable:
+                                          description: Stable's.
+                                          properties:
+                                            failures:
+                                              description: The requests that failed.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                            requests:
+                                              description: All requests, the failed ones included.
+                                              format: int64
+                                              minimum: 0.0
+                                              type: integer
+                                          required:
+                                          - failures
+                                          - requests
+                                          type: object
+                                      type: object
+                                  type: object
+                              type: object
+                          required:
+                          - bucketMicros
+                          - name
+                          type: object
+                        type: array
                       openedAt:
                         description: When the canary was first given traffic.
                         format: date-time
                         type: string
+                      ratio:
+                        description: The evidence for spec.maxFailureRatio.
+                        properties:
+                          counts:
+                            description: Their counts, while stable was sound.
+                            properties:
+                              canary:
+                                description: The canary's.
+                                properties:
+                                  failures:
+                                    description: The requests that failed.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  requests:
+                                    description: All requests, the failed ones included.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - failures
+                                - requests
+                                type: object
+                              stable:
+                                description: Stable's.
+                                properties:
+                                  failures:
+                                    description: The requests that failed.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  requests:
+                                    description: All requests, the failed ones included.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - failures
+                                - requests
+                                type: object
+                            type: object
+                          earlier:
+                            description: "The evidence of earlier steps: log-likelihood ratios in thousandths."
+                            items:
+                              format: int64
+                              type: integer
+                            type: array
+                          limit:
+                            description: The limit, in thousandths. Another limit starts afresh.
+                            format: int64
+                            type: integer
+                          since:
+                            description: Samples after this are not in that evidence.
+                            format: date-time
+                            type: string
+                        required:
+                        - limit
+                        - since
+                        type: object
+                      requests:
+                        description: The requests and their failures.
+                        properties:
+                          baseline:
+                            description: How stable is doing.
+                            properties:
+                              run:
+                                description: The counts behind that evidence.
+                                properties:
+                                  failures:
+                                    description: The requests that failed.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  requests:
+                                    description: All requests, the failed ones included.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - failures
+                                - requests
+                                type: object
+                              score:
+                                description: The evidence of a change, as a log-likelihood ratio in thousandths.
+                                format: int64
+                                type: integer
+                              sickUntil:
+                                description: Stable's last sick sample.
+                                format: date-time
+                                type: string
+                              spell:
+                                description: Stable's counts since it fell sick; absent while it is sound.
+                                properties:
+                                  failures:
+                                    description: The requests that failed.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                  requests:
+                                    description: All requests, the failed ones included.
+                                    format: int64
+                                    minimum: 0.0
+                                    type: integer
+                                required:
+                                - failures
+                                - requests
+                                type: object
+                            type: object
+                          leadIn:
+                            description: >-
+                              A sick stable's last scrape before the step, which the canary's first one
+                              overlaps.
+                            properties:
+                              failures:
+                                description: The requests that failed.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              requests:
+                                description: All requests, the failed ones included.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - failures
+                            - requests
+                            type: object
+                          rollout:
+                            description: Over the whole rollout.
+                            properties:
+                              sick:
+                                description: While it was.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                type: object
+                              sound:
+                                description: While stable was not seen to be over the limit.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                type: object
+                            type: object
+                          step:
+                            description: In the current step.
+                            properties:
+                              sick:
+                                description: While it was.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                type: object
+                              sound:
+                                description: While stable was not seen to be over the limit.
+                                properties:
+                                  canary:
+                                    description: The canary's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                  stable:
+                                    description: Stable's.
+                                    properties:
+                                      failures:
+                                        description: The requests that failed.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                      requests:
+                                        description: All requests, the failed ones included.
+                                        format: int64
+                                        minimum: 0.0
+                                        type: integer
+                                    required:
+                                    - failures
+                                    - requests
+                                    type: object
+                                type: object
+                            type: object
+                        type: object
+                      settledUntil:
+                        description: Samples up to this are counted here; absent while none is.
+                        format: date-time
+                        type: string
                       stepOpenedAt:
-                        description: When the current step was decided on.
+                        description: Samples after this belong to the current step.
                         format: date-time
                         type: string
                     required:

@@ -92,12 +92,170 @@ pub enum CheckState {
 }
 
 /// Counts up to a moment. What came later is read from Prometheus again after a restart.
-#[derive(JsonSchema, Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(JsonSchema, Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Ledger {
     /// When the canary was first given traffic.
     pub opened_at: Time,
-    /// When the current step was decided on.
+    /// Samples after this belong to the current step.
     pub step_opened_at: Time,
+    /// Samples up to this are counted here; absent while none is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_until: Option<Time>,
+    /// The requests and their failures.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requests: Account,
+    /// The same for each latency check, where a slow request counts as a failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latency: Vec<LatencyAccount>,
+    /// The requests since the step's clock started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fresh: Option<FreshRequests>,
+    /// The evidence for spec.maxFailureRatio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ratio: Option<RatioAccount>,
+}
+
+/// The counts of both revisions over one stretch of time.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tally {
+    /// The canary's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub canary: Counts,
+    /// Stable's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stable: Counts,
+}
+
+impl Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            canary: self.canary + other.canary,
+            stable: self.stable + other.stable,
+        }
+    }
+}
+
+/// Counts, divided by how stable was doing at the time.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Periods {
+    /// While stable was not seen to be over the limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sound: Tally,
+    /// While it was.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sick: Tally,
+}
+
+impl Periods {
+    /// Both kinds of period together.
+    pub fn all(self) -> Tally {
+        self.sound + self.sick
+    }
+}
+
+impl Add for Periods {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            sound: self.sound + other.sound,
+            sick: self.sick + other.sick,
+        }
+    }
+}
+
+/// What is settled about one kind of failure.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Account {
+    /// Over the whole rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Periods,
+    /// In the current step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Periods,
+    /// A sick stable's last scrape before the step, which the canary's first one overlaps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lead_in: Counts,
+    /// How stable is doing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: Baseline,
+}
+
+/// Whether stable is sick, and the evidence that this has changed.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Baseline {
+    /// Stable's counts since it fell sick; absent while it is sound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spell: Option<Counts>,
+    /// The evidence of a change, as a log-likelihood ratio in thousandths.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub score: i64,
+    /// The counts behind that evidence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: Counts,
+    /// Stable's last sick sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sick_until: Option<Time>,
+}
+
+/// What is settled about one latency check.
+#[derive(JsonSchema, Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LatencyAccount {
+    /// The check's name.
+    pub name: String,
+    /// The bound above which a request was slow, in microseconds. Another bound counts afresh.
+    pub bucket_micros: i64,
+    /// The requests and the slow ones.
+    #[serde(default)]
+    pub slow: Account,
+}
+
+/// The requests that came after a step's clock started.
+#[derive(JsonSchema, Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FreshRequests {
+    /// When the clock started.
+    pub since: Time,
+    /// The canary's, in scrapes that lie wholly after that.
+    #[serde(default)]
+    pub canary: u64,
+    /// Stable's, likewise.
+    #[serde(default)]
+    pub stable: u64,
+    /// The canary's, in its share of the scrapes that began earlier.
+    #[serde(default)]
+    pub partial: u64,
+}
+
+/// The comparison of the canary with stable, one weight at a time.
+#[derive(JsonSchema, Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RatioAccount {
+    /// The limit, in thousandths. Another limit starts afresh.
+    pub limit: i64,
+    /// The evidence of earlier steps: log-likelihood ratios in thousandths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<i64>,
+    /// Samples after this are not in that evidence.
+    pub since: Time,
+    /// Their counts, while stable was sound.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts: Tally,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

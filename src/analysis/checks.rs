@@ -1,0 +1,181 @@
+//! `spec.checks`: latency by the same test as failures, and the user's own queries.
+
+use std::time::Duration;
+
+use super::fresh::{self, STALE, Samples};
+use super::odds::Limit;
+use super::rate::{self, Standing};
+use super::tail::{Tail, length, micros};
+use super::words::{Words, latency, requests};
+use super::{Case, CheckReading, Doubt, Fault, FaultKind, QueryAnswer, Reading, Verdict};
+use crate::api::{Check, CheckRule};
+
+/// A query fails on this many answers in a row that are out of bounds.
+const STRIKES: usize = 3;
+
+/// The slow requests of a latency check that has been read.
+pub(super) struct Latency<'a> {
+    pub check: &'a Check,
+    pub bucket: Duration,
+    pub tail: Tail,
+}
+
+impl<'a> Latency<'a> {
+    pub fn of(case: &Case<'_>, reading: &Reading, check: &'a Check) -> Option<Self> {
+        let CheckRule::Latency { percentile, .. } = check.rule else {
+            return None;
+        };
+        let CheckReading::Latency { bucket, slow } = find(reading, check)? else {
+            return None;
+        };
+        let mut accounts = case.ledger.latency.iter();
+        let stored =
+            accounts.find(|it| it.name == check.name && it.bucket_micros == length(*bucket));
+        let settled = stored.map(|it| it.slow).unwrap_or_default();
+        // 100 - 99.9 is not quite 0.1.
+        let percent = ((100.0 - percentile) * 1e9).round() / 1e9;
+        let limit = Limit::new(percent, case.criteria.confidence);
+        Some(Self {
+            check,
+            bucket: *bucket,
+            tail: Tail::new(case.ledger, settled, slow, limit),
+        })
+    }
+
+    pub fn words(&self) -> Words {
+        Words::SlowerThan(self.bucket)
+    }
+
+    fn judge(&self, case: &Case<'_>, max: Duration) -> (Verdict, String) {
+        let finding = rate::test(case, &self.tail, self.words());
+        let counted = finding.step.all().canary.requests;
+        let mut text = finding.text;
+        let verdict = match finding.standing {
+            Standing::Failed { provisional } => fail(provisional),
+            Standing::Shared => Verdict::Undecided(Doubt::BaselineUnhealthy),
+            Standing::Suspect => Verdict::Undecided(Doubt::Collecting),
+            Standing::Within { lacking: 0 } if counted >= case.criteria.min_requests => {
+                match fresh::samples(case, &self.tail, true) {
+                    Samples::Fresh => Verdict::Pass,
+                    _ => Verdict::Undecided(Doubt::Collecting),
+                }
+            }
+            Standing::Within { lacking } => {
+                let short = case.criteria.min_requests.saturating_sub(counted);
+                text += &format!("; needs another {}", requests(lacking.max(short)));
+                Verdict::Undecided(Doubt::ShortOfRequests)
+            }
+        };
+        if self.bucket != max {
+            text += &format!(
+                "; the histogram has no bucket at {}, so the one at {} stands in, which is stricter",
+                latency(max),
+                latency(self.bucket),
+            );
+        }
+        (verdict, text)
+    }
+}
+
+/// How one check stands, and why.
+pub(super) fn judge(case: &Case<'_>, reading: &Reading, check: &Check) -> (Verdict, String) {
+    let judged = match (&check.rule, find(reading, check)) {
+        (_, Some(CheckReading::Unavailable(cause))) => Some((
+            Verdict::Undecided(Doubt::MetricsUnavailable),
+            format!("cannot be read: {cause}"),
+        )),
+        (CheckRule::Latency { max, .. }, _) => {
+            Latency::of(case, reading, check).map(|latency| latency.judge(case, *max))
+        }
+        (CheckRule::Query { min, max, .. }, Some(CheckReading::Query(answers))) => {
+            query(case, answers, *min, *max)
+        }
+        _ => None,
+    };
+    judged.unwrap_or_else(|| open("has no answer yet".to_owned()))
+}
+
+fn find<'a>(reading: &'a Reading, check: &Check) -> Option<&'a CheckReading> {
+    let found = reading.checks.iter().find(|(name, _)| *name == check.name);
+    found.map(|(_, reading)| reading)
+}
+
+fn query(
+    case: &Case<'_>,
+    answers: &[QueryAnswer],
+    min: Option<f64>,
+    max: Option<f64>,
+) -> Option<(Verdict, String)> {
+    // Until its first split is confirmed, a query sees a canary with no traffic.
+    let since = if case.ledger.step_opened_at == case.ledger.opened_at {
+        case.step.started_at?
+    } else {
+        case.ledger.opened_at
+    };
+    let answers = &answers[answers.partition_point(|answer| answer.at < since)..];
+    let last = answers
+        .last()
+        .filter(|last| micros(last.at) >= micros(case.now) - STALE)?;
+    let is_out =
+        |value: &f64| min.is_some_and(|min| *value < min) || max.is_some_and(|max| *value > max);
+    let recent = answers[answers.len().saturating_sub(STRIKES)..].iter();
+    let out: Vec<f64> = recent.filter_map(number).filter(is_out).collect();
+
+    let bounds = [("min", min), ("max", max)];
+    let bounds = bounds
+        .iter()
+        .filter_map(|(name, bound)| Some(format!("{name} {}", (*bound)?)));
+    let bounds = bounds.collect::<Vec<_>>().join(", ");
+    let values = list(&last.values);
+    Some(match (number(last), last.values.len()) {
+        (_, 0) => open(format!("returned no series ({bounds})")),
+        (None, 1) => open(format!(
+            "returned {values}, which cannot be judged ({bounds})"
+        )),
+        (None, series) => open(format!(
+            "returned {series} series, {values} ({bounds}); aggregate them into one, as with max()"
+        )),
+        _ if out.is_empty() => (Verdict::Pass, format!("returned {values} ({bounds})")),
+        _ if out.len() == STRIKES => (
+            fail(false),
+            format!(
+                "returned {} at the last {STRIKES} polls ({bounds})",
+                list(&out)
+            ),
+        ),
+        _ => open(format!(
+            "returned {values} ({bounds}); out of bounds at {} of the last {STRIKES} polls",
+            out.len()
+        )),
+    })
+}
+
+/// The one finite number that an answer should be.
+fn number(answer: &QueryAnswer) -> Option<f64> {
+    match answer.values[..] {
+        [value] if value.is_finite() => Some(value),
+        _ => None,
+    }
+}
+
+fn list(values: &[f64]) -> String {
+    const SHOWN: usize = 5;
+    let shown = values.iter().take(SHOWN).map(|value| match value.abs() {
+        f64::INFINITY => format!("{}Inf", if *value > 0.0 { '+' } else { '-' }),
+        size if size >= 1e15 || (size > 0.0 && size < 1e-6) => format!("{value:e}"),
+        _ => value.to_string(),
+    });
+    let more = (values.len() > SHOWN).then(|| "...".to_owned());
+    shown.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+fn open(text: String) -> (Verdict, String) {
+    (Verdict::Undecided(Doubt::Collecting), text)
+}
+
+fn fail(provisional: bool) -> Verdict {
+    Verdict::Fail(Fault {
+        kind: FaultKind::Check,
+        provisional,
+    })
+}

@@ -1,0 +1,167 @@
+use super::*;
+use crate::api::{Check, CheckRule, CheckState};
+
+const CHECK_FAILED: Verdict = Verdict::Fail(Fault {
+    kind: FaultKind::Check,
+    provisional: false,
+});
+
+/// A step that would pass but for its one check.
+fn checked(rule: CheckRule, reading: CheckReading) -> Scene {
+    let mut scene = Scene::at_weight(50);
+    scene.scrape(12, (0, 100), (0, 100));
+    scene.criteria.checks.push(Check {
+        name: "mine".to_owned(),
+        rule,
+        advisory: false,
+    });
+    scene.reading.checks.push(("mine".to_owned(), reading));
+    scene
+}
+
+pub(super) fn p99(max_millis: u64) -> CheckRule {
+    CheckRule::Latency {
+        percentile: 99.0,
+        max: Duration::from_millis(max_millis),
+    }
+}
+
+fn slow(canary: u64, stable: u64) -> CheckReading {
+    let mut scene = Scene::at_weight(50);
+    scene.scrape(12, (canary, 100), (stable, 100));
+    CheckReading::Latency {
+        bucket: Duration::from_millis(500),
+        slow: scene.reading.requests,
+    }
+}
+
+/// A query with `max: 1.1` that gave these answers at the last polls.
+fn queried(answers: &[&[f64]]) -> Scene {
+    let rule = CheckRule::Query {
+        template: crate::api::QueryTemplate::parse("up").unwrap(),
+        min: None,
+        max: Some(1.1),
+    };
+    let answers = (40..)
+        .step_by(5)
+        .zip(answers)
+        .map(|(second, values)| QueryAnswer {
+            at: at(second),
+            values: values.to_vec(),
+        });
+    checked(rule, CheckReading::Query(answers.collect()))
+}
+
+#[test]
+fn latency_is_judged_like_failures() {
+    assert_eq!(checked(p99(500), slow(1, 0)).verdict(), Verdict::Pass);
+    assert_eq!(checked(p99(500), slow(10, 10)).verdict(), SHARED);
+    let scene = checked(p99(500), slow(10, 0));
+    assert_eq!(scene.verdict(), CHECK_FAILED);
+    assert_says(
+        &scene.explanation(),
+        "check mine: 120 of 1,200 requests took over 500ms (10 %, limit 1 %)",
+    );
+}
+
+#[test]
+fn a_limit_between_two_buckets_is_pointed_out() {
+    let message = |max| {
+        checked(p99(max), slow(0, 0)).ask(judge).analysis.checks[0]
+            .message
+            .clone()
+    };
+    assert_says(
+        &message(600),
+        "no bucket at 600ms, so the one at 500ms stands in",
+    );
+    assert!(!message(500).contains("bucket"));
+}
+
+#[test]
+fn a_slow_canary_without_a_control_is_blamed_on_latency() {
+    let mut scene = checked(p99(500), slow(10, 0));
+    scene.step.weight = Percent::ALL;
+    assert!(matches!(scene.verdict(), Verdict::Fail(fault) if fault.provisional));
+    let CheckReading::Latency { slow, .. } = &mut scene.reading.checks[0].1 else {
+        panic!("not a latency check");
+    };
+    record(&mut slow.stable, 60, 65, (20, 200));
+    scene.scrape(1, (0, 0), (0, 200));
+    assert!(matches!(
+        scene.ask(|case| blame(case, at(60))),
+        Some(Blame::Baseline(_))
+    ));
+}
+
+#[test]
+fn a_query_fails_on_the_third_answer_in_a_row_out_of_bounds() {
+    assert_eq!(queried(&[&[1.1]]).verdict(), Verdict::Pass);
+    assert_eq!(queried(&[&[1.0], &[2.0], &[3.0]]).verdict(), COLLECTING);
+    assert_eq!(queried(&[&[2.0], &[2.0], &[1.0]]).verdict(), COLLECTING);
+    assert_eq!(
+        queried(&[&[2.0], &[], &[2.0], &[2.0]]).verdict(),
+        COLLECTING
+    );
+    let scene = queried(&[&[1.0], &[2.0], &[3.0], &[4.5]]);
+    assert_eq!(scene.verdict(), CHECK_FAILED);
+    assert_says(
+        &scene.explanation(),
+        "returned 2, 3, 4.5 at the last 3 polls (max 1.1)",
+    );
+}
+
+#[test]
+fn anything_but_one_finite_number_never_passes_and_is_shown() {
+    let cases: [(&[f64], &str); 6] = [
+        (&[0.0, 20.0], "2 series, 0, 20"),
+        (&[20.0, 0.0], "2 series, 20, 0"),
+        (&[f64::NAN], "NaN"),
+        (&[f64::INFINITY], "+Inf"),
+        (&[f64::NEG_INFINITY], "-Inf"),
+        (&[], "no series"),
+    ];
+    for (values, shown) in cases {
+        let judgement = queried(&[values; 4]).ask(judge);
+        assert_eq!(judgement.verdict, COLLECTING);
+        assert_says(&judgement.explanation, shown);
+        assert_says(&judgement.analysis.checks[0].message, shown);
+    }
+}
+
+#[test]
+fn answers_from_before_the_canary_had_traffic_do_not_count() {
+    let mut scene = queried(&[&[2.0], &[2.0], &[2.0]]);
+    scene.step.started_at = Some(at(42));
+    assert_eq!(scene.verdict(), COLLECTING);
+}
+
+#[test]
+fn an_advisory_check_is_only_shown() {
+    let mut scene = queried(&[&[2.0], &[2.0], &[2.0]]);
+    scene.criteria.checks[0].advisory = true;
+    let judgement = scene.ask(judge);
+    assert_eq!(judgement.verdict, Verdict::Pass);
+    assert_eq!(judgement.analysis.checks[0].state, CheckState::Failing);
+}
+
+#[test]
+fn a_check_that_cannot_be_read_holds_the_step_but_not_a_rollback() {
+    let mut scene = checked(
+        p99(500),
+        CheckReading::Unavailable("no histogram".to_owned()),
+    );
+    assert_eq!(
+        scene.verdict(),
+        Verdict::Undecided(Doubt::MetricsUnavailable)
+    );
+    assert_says(&scene.explanation(), "no histogram");
+    assert_eq!(scene.scrape(1, (100, 100), (0, 100)).verdict(), FAILED);
+}
+
+#[test]
+fn an_open_query_is_not_forgiven_as_a_lack_of_requests() {
+    let mut scene = queried(&[&[f64::NAN]]);
+    scene.criteria.min_requests = 1_000_000;
+    assert_eq!(scene.verdict(), COLLECTING);
+}

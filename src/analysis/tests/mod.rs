@@ -1,0 +1,125 @@
+//! The judge on made-up scrapes. `simulate` tests it on random traffic.
+
+mod checks;
+mod control;
+mod failing;
+mod passing;
+mod settling;
+mod statistics;
+
+use std::time::Duration;
+
+use super::*;
+use crate::api::{Counts, Criteria, Ledger, Time};
+use crate::traffic::Percent;
+
+const FAILED: Verdict = Verdict::Fail(Fault {
+    kind: FaultKind::FailureRate,
+    provisional: false,
+});
+const PROVISIONAL: Verdict = Verdict::Fail(Fault {
+    kind: FaultKind::FailureRate,
+    provisional: true,
+});
+const COLLECTING: Verdict = Verdict::Undecided(Doubt::Collecting);
+const SHARED: Verdict = Verdict::Undecided(Doubt::BaselineUnhealthy);
+const SHORT: Verdict = Verdict::Undecided(Doubt::ShortOfRequests);
+const NO_TRAFFIC: Verdict = Verdict::Undecided(Doubt::NoTraffic);
+
+fn at(second: i64) -> Time {
+    Time::from_timestamp(1_800_000_000 + second, 0).unwrap()
+}
+
+/// Failures, and the requests that they are among.
+type Of = (u64, u64);
+
+fn counts((failures, requests): Of) -> Counts {
+    Counts { requests, failures }
+}
+
+fn record(timeline: &mut Timeline, from: i64, to: i64, seen: Of) {
+    timeline.increments.push(Increment {
+        from: at(from),
+        to: at(to),
+        counts: counts(seen),
+    });
+    timeline.sampled_until = Some(at(to));
+}
+
+/// A rollout with the default config, in a step that began at second 0.
+#[derive(Debug, Clone)]
+struct Scene {
+    criteria: Criteria,
+    ledger: Ledger,
+    reading: Reading,
+    step: StepUnderTest,
+    now: i64,
+}
+
+impl Scene {
+    fn at_weight(weight: u32) -> Self {
+        Self {
+            criteria: Criteria {
+                failure_threshold: 1.0,
+                confidence: 99.0,
+                min_requests: 20,
+                max_failure_ratio: None,
+                checks: Vec::new(),
+            },
+            ledger: open(at(0)),
+            reading: Reading::default(),
+            step: StepUnderTest {
+                weight: Percent::saturating(weight),
+                interval: Duration::from_secs(60),
+                started_at: Some(at(0)),
+                of: 10,
+            },
+            now: 0,
+        }
+    }
+
+    /// Scrapes both revisions `times` times, 5 s apart, and finds the same each time.
+    fn scrape(&mut self, times: usize, canary: Of, stable: Of) -> &mut Self {
+        for _ in 0..times {
+            let pair = &mut self.reading.requests;
+            record(&mut pair.canary, self.now, self.now + 5, canary);
+            record(&mut pair.stable, self.now, self.now + 5, stable);
+            self.now += 5;
+        }
+        self
+    }
+
+    fn with<T>(&self, metrics: &Metrics, call: impl FnOnce(&Case<'_>) -> T) -> T {
+        call(&Case {
+            criteria: &self.criteria,
+            ledger: &self.ledger,
+            metrics,
+            step: self.step,
+            now: at(self.now),
+        })
+    }
+
+    fn ask<T>(&self, call: impl FnOnce(&Case<'_>) -> T) -> T {
+        self.with(&Metrics::Read(self.reading.clone()), call)
+    }
+
+    fn verdict(&self) -> Verdict {
+        self.ask(judge).verdict
+    }
+
+    fn explanation(&self) -> String {
+        self.ask(judge).explanation
+    }
+
+    fn step_to(&mut self, weight: u32) -> &mut Self {
+        self.ledger = self.ask(next_step);
+        self.step.weight = Percent::saturating(weight);
+        self.step.started_at = Some(at(self.now));
+        self
+    }
+}
+
+#[track_caller]
+fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

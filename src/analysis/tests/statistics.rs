@@ -1,0 +1,56 @@
+//! The error bounds, computed exactly rather than sampled.
+
+use super::super::odds::Limit;
+use super::*;
+use crate::api::Tally;
+
+/// The chance that `stops` ever holds, when it is asked after each of `trials` trials.
+fn chance_of_ever(trials: u64, rate: f64, stops: impl Fn(Counts) -> bool) -> f64 {
+    let (mut alive, mut stopped) = (vec![1.0], 0.0);
+    for requests in 1..=trials {
+        alive.push(0.0);
+        for failures in (0..alive.len()).rev() {
+            let one_fewer = failures.checked_sub(1).map_or(0.0, |fewer| alive[fewer]);
+            alive[failures] = alive[failures] * (1.0 - rate) + one_fewer * rate;
+            if alive[failures] > 0.0 && stops(counts((failures as u64, requests))) {
+                stopped += std::mem::take(&mut alive[failures]);
+            }
+        }
+        while alive.last() == Some(&0.0) {
+            alive.pop();
+        }
+    }
+    stopped
+}
+
+#[test]
+fn a_canary_at_the_limit_is_seldom_proved_over_it_however_often_one_looks() {
+    for percent in [1.0, 10.0] {
+        let limit = Limit::new(percent, 99.0);
+        let chance = chance_of_ever(1_000, limit.rate(), |seen| {
+            limit.evidence(seen) >= limit.bar(1.0)
+        });
+        assert!((0.002..=0.01).contains(&chance), "{percent} %: {chance}");
+    }
+}
+
+#[test]
+fn five_times_the_limit_is_seldom_ruled_out_when_it_is_true() {
+    let limit = Limit::new(1.0, 99.0);
+    let chance = chance_of_ever(600, 0.05, |seen| limit.requests_to_clear(seen) == 0);
+    assert!((0.002..=0.005).contains(&chance), "{chance}");
+}
+
+#[test]
+fn a_canary_as_good_as_stable_is_seldom_shown_worse() {
+    let limit = Limit::new(1.0, 99.0);
+    // Each trial is a failure, which is the canary's as often as its weight says.
+    let chance = chance_of_ever(500, 0.1, |seen| {
+        let tally = Tally {
+            canary: counts((seen.failures, 10_000)),
+            stable: counts((seen.requests - seen.failures, 90_000)),
+        };
+        limit.shows_worse(tally, 1.0, Percent::saturating(10))
+    });
+    assert!((0.002..=0.01).contains(&chance), "{chance}");
+}
