@@ -10,7 +10,7 @@ use super::{Client, Error, Millis, Request, promql};
 use crate::analysis::{CheckReading, QueryAnswer};
 use crate::api::{QueryTemplate, Variable};
 
-const KEPT_ANSWERS: usize = 12;
+const KEPT_ANSWERS: usize = 6;
 /// Two are enough to refuse an answer; the rest are for the message.
 const KEPT_VALUES: usize = 10;
 

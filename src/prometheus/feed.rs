@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::{Subject, Survey};
-use super::fold::{Dating, Fold, Series};
+use super::fold::{Dating, Fold, LONGEST_LAG, Series};
 use super::harvest::{Bound, Measure, Wish};
 use super::source::Source;
 use super::{Error, MINUTE, Millis, SECOND};
@@ -16,10 +16,8 @@ use crate::rollout::Subscription;
 pub(super) const LOOKBACK: Millis = 10 * MINUTE;
 /// How far back increments are rebuilt after a restart or an outage.
 const BACKFILL: Millis = 60 * MINUTE;
-/// Reads overlap, since a sample becomes visible after its timestamp: by the length of a scrape, or
-/// by much more behind remote write.
+/// Reads overlap, since a sample becomes visible only when its scrape has ended.
 const LEAST_OVERLAP: Millis = 15 * SECOND;
-pub(super) const MOST_OVERLAP: Millis = 2 * MINUTE;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Goal {
@@ -38,8 +36,8 @@ pub(super) struct Feed {
     dating: Dating,
     since: Time,
     first_routed_at: Option<Millis>,
-    /// How many series it had when last counted.
-    pub(super) series: usize,
+    /// How many counters, or histograms, it had when last counted.
+    series: usize,
     pub(super) turn: Turn,
 }
 
@@ -115,6 +113,14 @@ impl Feed {
         &self.sources
     }
 
+    /// How many rows it adds to a reply. Of a histogram, two buckets are read.
+    pub(super) fn rows(&self) -> usize {
+        match self.goal {
+            Goal::Failures(_) => self.series,
+            Goal::Latency(..) => self.series.saturating_mul(2),
+        }
+    }
+
     pub(super) fn is_searching(&self) -> bool {
         self.reading.is_none()
     }
@@ -132,7 +138,7 @@ impl Feed {
         };
         let until = (*read_until).clamp(earliest - LOOKBACK, now);
         let whole = fold.sampled_until().unwrap_or(Millis::MIN);
-        whole.clamp(until - MOST_OVERLAP, until - LEAST_OVERLAP)
+        whole.clamp(until - LONGEST_LAG, until - LEAST_OVERLAP)
     }
 
     /// None while it is searching.
@@ -152,11 +158,12 @@ impl Feed {
             } else {
                 self.state = State::NotFound;
                 // Nothing has been there, so nothing that is settled needs looking for again.
-                let settled = self.since.timestamp_millis().min(now - MOST_OVERLAP);
+                let settled = self.since.timestamp_millis().min(now - LONGEST_LAG);
                 self.dating.origin = self.dating.origin.max(settled);
             }
             return;
         }
+        self.series = survey.series.div_ceil(survey.bounds.len().max(1));
         let measure = match &self.goal {
             Goal::Failures(codes) => Measure::Codes(codes.clone()),
             Goal::Latency(max, unit) => match highest_within(survey.bounds, *max, *unit) {
@@ -164,7 +171,6 @@ impl Feed {
                 Err(error) => return self.fail(error),
             },
         };
-        self.series = survey.series;
         self.reading = Some(Reading {
             measure: Arc::new(measure),
             fold: Fold::new(self.dating, self.start(now)),

@@ -11,6 +11,8 @@ use crate::api::{Counts, Time};
 
 /// How long a series that has stopped is remembered, in case its scrapes were only failing.
 const MEMORY: Millis = 60 * MINUTE;
+/// How long after its timestamp a sample may become visible, as behind remote write.
+pub(super) const LONGEST_LAG: Millis = 2 * MINUTE;
 /// Prometheus's default, assumed until two samples show the real one.
 const USUAL_INTERVAL: Millis = MINUTE;
 /// Replicas' clocks and scrapes differ, so a sample of another one that is nearer than this may
@@ -150,12 +152,18 @@ impl Fold {
             let earlier = [known.map(|known| known.first_at), born[0].scraped_from];
             let was_scraped = earlier.into_iter().flatten().any(|first| first < at);
             // Its old series all stopped and new ones carry on from there: only labels changed.
-            let was_relabelled = (known.and_then(|known| known.latest[side as usize]))
-                .is_some_and(|(last, requests)| last < at && requests <= held.requests);
+            let stopped = known.and_then(|known| known.latest[side as usize]);
+            let was_relabelled = stopped.is_some_and(|(last, requests)| {
+                let (before, after) = (requests as f64, held.requests as f64);
+                last < at
+                    && before > NEW_POD_REQUESTS
+                    && (before..=before + allowance).contains(&after)
+            });
             let from_zero = is_new_pod || (!was_relabelled && (routed_at.is_some() || was_scraped));
 
+            let mut cursors = self.canary.cursors.iter().chain(&self.stable.cursors);
+            let interval = cursors.find_map(|cursor| cursor.interval);
             let track = self.track(side);
-            let interval = track.cursors.iter().find_map(|cursor| cursor.interval);
             for series in born {
                 let mut cursor = Cursor::at_start_of(series);
                 cursor.advance(&series.samples, dating, &mut track.increments);
@@ -177,9 +185,8 @@ impl Fold {
         for track in [&mut self.stable, &mut self.canary] {
             let settled = track.increments.partition_point(|rise| rise.to <= since);
             track.increments.drain(..settled);
-            if track.increments.capacity() > 2 * track.increments.len() + 8 {
-                track.increments.shrink_to_fit();
-            }
+            // A vector's doubling would cost megabytes over a thousand rollouts.
+            track.increments.shrink_to(track.increments.len() + 8);
             let known = track.cursors.len();
             track.cursors.retain(|cursor| cursor.last.at >= horizon);
             if track.cursors.len() < known {
@@ -191,9 +198,10 @@ impl Fold {
     /// The timelines. Whatever is added afterwards is dated after `now`.
     pub(super) fn report(&mut self, now: Millis) -> Pair {
         self.dating.reported = self.dating.reported.max(now);
+        let latest = self.latest().max(Some(now - LONGEST_LAG));
         let timeline = |track: &Track| Timeline {
             increments: track.increments.clone(),
-            sampled_until: track.sampled_until().map(time),
+            sampled_until: track.sampled_until(latest).map(time),
         };
         Pair {
             canary: timeline(&self.canary),
@@ -201,9 +209,16 @@ impl Fold {
         }
     }
 
-    /// Up to when both revisions' counts are whole; none if either has no series.
+    /// Up to when the counts of all live series are whole.
     pub(super) fn sampled_until(&self) -> Option<Millis> {
-        self.stable.sampled_until().min(self.canary.sampled_until())
+        let latest = self.latest();
+        let tracks = [&self.stable, &self.canary].into_iter();
+        tracks.filter_map(|track| track.sampled_until(latest)).min()
+    }
+
+    fn latest(&self) -> Option<Millis> {
+        let cursors = self.stable.cursors.iter().chain(&self.canary.cursors);
+        cursors.map(|cursor| cursor.last.at).max()
     }
 
     fn track(&mut self, side: Side) -> &mut Track {
@@ -243,15 +258,15 @@ impl Track {
         });
     }
 
-    /// A series is dead once it has missed two scrapes that another has had. Measuring against the
-    /// others, not the clock, keeps a store that lags from looking like pods that are gone.
-    fn sampled_until(&self) -> Option<Millis> {
-        let newest = self.cursors.iter().map(|cursor| cursor.last.at).max()?;
+    /// A series is dead once it has missed two scrapes by the `latest` sample of any. Measuring
+    /// against that, not the clock, keeps a store that lags from looking like pods that are gone.
+    fn sampled_until(&self, latest: Option<Millis>) -> Option<Millis> {
+        let latest = latest?;
         let slowest = self.cursors.iter().filter_map(|cursor| cursor.interval);
         let slowest = slowest.max().unwrap_or(USUAL_INTERVAL);
         let live = self.cursors.iter().filter(|cursor| {
             let interval = cursor.interval.unwrap_or(slowest);
-            newest - cursor.last.at <= 2 * interval + interval / 2
+            latest - cursor.last.at <= 2 * interval + interval / 2
         });
         live.map(|cursor| cursor.last.at).min()
     }

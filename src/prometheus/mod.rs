@@ -23,6 +23,8 @@ mod reader;
 mod reply;
 mod schedule;
 mod source;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::Arc;

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::feed::{Feed, LOOKBACK, MOST_OVERLAP};
+use super::feed::{Feed, LOOKBACK};
 use super::fetch::Scope;
+use super::fold::LONGEST_LAG;
 use super::harvest::Wish;
 use super::lanes::Lane;
 use super::watch::{Id, Pool};
@@ -76,7 +77,7 @@ pub(super) fn batches(pool: &Pool, now: Millis, budget: &mut Budget) -> Vec<Batc
         let start = feed.start(now);
         let stage = if feed.is_searching() {
             Stage::Searching
-        } else if now - start <= 2 * MOST_OVERLAP {
+        } else if now - start <= 2 * LONGEST_LAG {
             Stage::KeepingUp
         } else {
             Stage::CatchingUp
@@ -112,7 +113,7 @@ struct Member<'a> {
 fn fitting(members: &[Member<'_>], stage: Stage) -> usize {
     let mut series = 0usize;
     let fit = members.iter().take(MOST_FEEDS).take_while(|member| {
-        series = series.saturating_add(member.feed.series);
+        series = series.saturating_add(member.feed.rows());
         match stage {
             Stage::KeepingUp => series <= MOST_SERIES,
             Stage::CatchingUp => {

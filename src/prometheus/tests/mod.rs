@@ -1,0 +1,172 @@
+//! Most of these tests share one real Prometheus, each in a namespace of its own. They store a
+//! past and poll at moments within it, so they need not wait for it to happen.
+
+mod checks;
+mod connecting;
+mod counting;
+mod fleet;
+mod folding;
+mod front;
+mod presets;
+mod replies;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
+
+use chrono::{SubsecRound, TimeDelta, Utc};
+use clap::Parser;
+use serde_json::{Value, json};
+use serin_testbed::{PATIENCE, Prometheus};
+use tokio::sync::OnceCell;
+
+use super::{Client, Error, Options, Reader, Request};
+use crate::analysis::{Metrics, Reading, Timeline};
+use crate::api::{CanaryConfigSpec, Plan, Preset, Time};
+use crate::rollout::Subscription;
+
+const KNATIVE: &[Preset] = &[
+    Preset::Knative,
+    Preset::KnativeOtlp,
+    Preset::KnativeOpencensus,
+    Preset::Kourier,
+];
+const STABLE: &str = "shop-v1";
+const CANARY: &str = "shop-v2";
+
+async fn prometheus() -> &'static Prometheus {
+    static SHARED: OnceCell<Prometheus> = OnceCell::const_new();
+    let start = || async { Prometheus::start().await.unwrap() };
+    SHARED.get_or_init(start).await
+}
+
+/// A moment in the stored past, in which rollouts begin at 0.
+fn at(seconds: i64) -> Time {
+    static ZERO: LazyLock<Time> =
+        LazyLock::new(|| Utc::now().trunc_subsecs(0) - TimeDelta::minutes(30));
+    *ZERO + TimeDelta::seconds(seconds)
+}
+
+fn namespace() -> String {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    format!("team-{}", SERIAL.fetch_add(1, Ordering::Relaxed))
+}
+
+async fn store(metric: &str, labels: &[(&str, &str)], samples: &[(i64, f64)]) {
+    let dated = |&(seconds, value): &(i64, f64)| (SystemTime::from(at(seconds)), value);
+    let samples = Vec::from_iter(samples.iter().map(dated));
+    let stored = prometheus().await.backfill(metric, labels, &samples);
+    stored.await.unwrap();
+}
+
+/// Stores one pod's counter as the `knative-opencensus` preset has it.
+async fn count(namespace: &str, revision: &str, code: &str, samples: &[(i64, f64)]) {
+    let labels = [
+        ("namespace_name", namespace),
+        ("revision_name", revision),
+        ("instance", revision),
+        ("response_code", code),
+    ];
+    store("revision_request_count", &labels, samples).await;
+}
+
+fn options(url: &str, flags: &[&str]) -> Result<Options, clap::Error> {
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        options: Options,
+    }
+    let mut arguments = vec!["serin", "--prometheus-url", url];
+    if !flags.contains(&"--prometheus-timeout") {
+        arguments.extend(["--prometheus-timeout", "2m"]);
+    }
+    arguments.extend(flags);
+    Command::try_parse_from(arguments).map(|command| command.options)
+}
+
+fn client(url: &str, flags: &[&str]) -> Result<Client, Error> {
+    crate::tls::install_provider();
+    Client::new(&options(url, flags).unwrap())
+}
+
+/// A reader whose polls wait for every reply, however busy the machine is.
+fn reader_of(url: &str, flags: &[&str]) -> Reader {
+    let mut reader = Reader::new(client(url, flags).unwrap());
+    reader.patience = PATIENCE;
+    reader
+}
+
+async fn reader() -> Reader {
+    reader_of(&prometheus().await.url(), &[])
+}
+
+fn plan(mut spec: Value) -> Arc<Plan> {
+    spec["targetRef"] =
+        json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "shop"});
+    let spec: CanaryConfigSpec = serde_json::from_value(spec).unwrap();
+    Arc::new(Plan::try_from(&spec).unwrap())
+}
+
+/// A first attempt at going from [`STABLE`] to [`CANARY`], begun at 0.
+fn request(namespace: &str, spec: Value) -> Request {
+    Request {
+        key: namespace.into(),
+        namespace: namespace.into(),
+        plan: plan(spec),
+        candidates: KNATIVE,
+        known_preset: None,
+        subscription: Subscription {
+            rollout_id: "first".to_owned(),
+            stable: STABLE.parse().unwrap(),
+            canary: CANARY.parse().unwrap(),
+            since: at(0),
+            first_routed_at: Some(at(0)),
+        },
+    }
+}
+
+fn opencensus(namespace: &str) -> Request {
+    request(
+        namespace,
+        json!({"metrics": {"preset": "knative-opencensus"}}),
+    )
+}
+
+async fn poll(reader: &mut Reader, seconds: i64, request: &Request) -> Metrics {
+    let requests = std::slice::from_ref(request);
+    reader.poll(at(seconds), requests).await.remove(0)
+}
+
+#[track_caller]
+fn read(metrics: &Metrics) -> &Reading {
+    match metrics {
+        Metrics::Read(reading) => reading,
+        other => panic!("nothing was read: {other:?}"),
+    }
+}
+
+#[track_caller]
+fn unavailable(metrics: &Metrics) -> &str {
+    match metrics {
+        Metrics::Unavailable(why) => why,
+        other => panic!("expected no reading, but got {other:?}"),
+    }
+}
+
+/// Requests and failures.
+fn total(timeline: &Timeline) -> (u64, u64) {
+    let counts = timeline.increments.iter().map(|increment| increment.counts);
+    counts.fold((0, 0), |sum, counts| {
+        (sum.0 + counts.requests, sum.1 + counts.failures)
+    })
+}
+
+#[track_caller]
+fn canary(metrics: &Metrics) -> (u64, u64) {
+    total(&read(metrics).requests.canary)
+}
+
+#[track_caller]
+fn stable(metrics: &Metrics) -> (u64, u64) {
+    total(&read(metrics).requests.stable)
+}
