@@ -180,3 +180,23 @@ async fn reports_each_missing_permission_and_goes_on_once_it_is_granted() -> Res
     drop(allow(&scene, &["get", "list", "watch", "patch"]).await?);
     config.wait_for_step(V2, 50).await.map(drop)
 }
+
+#[tokio::test]
+async fn holds_a_minimum_scale_during_a_rollout_and_gives_it_back() -> Result<()> {
+    let scene = Scene::new("scale").await?;
+    let shop = scene.shop(json!({"warmUp": true})).await?;
+    let min_scale = || async {
+        let revision =
+            (scene.testbed).get("serving.knative.dev/v1", "Revision", &scene.namespace, V2);
+        let mut annotations = revision.await?["metadata"]["annotations"].take();
+        Ok(annotations["autoscaling.knative.dev/min-scale"].take())
+    };
+    shop.service.push_revision(Behaviour::healthy()).await?;
+    eventually("a minimum scale", min_scale, |scale| scale == "1").await?;
+
+    shop.config.delete().await?;
+
+    shop.config.wait_until_gone().await?;
+    assert_eq!(min_scale().await?, Value::Null);
+    Ok(())
+}
