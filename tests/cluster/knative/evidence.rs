@@ -131,12 +131,14 @@ async fn waits_for_fresh_samples_when_scrapes_are_rarer_than_steps() -> Result<(
     let shop = scene.shop(json!({})).await?;
     let _load = shop.service.load(100)?;
     let rarely_scraped = Behaviour {
-        scrape_interval: Duration::from_secs(2),
+        scrape_interval: Duration::from_secs(4),
         ..Behaviour::healthy()
     };
 
     shop.service.push_revision(rarely_scraped).await?;
 
+    let says_so = |status: &Value| status["message"].to_string().contains("fresh samples");
+    shop.config.wait_for("a word on samples", says_so).await?;
     let status = shop.config.expect_end(V2, "Succeeded", "Promoted").await?;
     let steps = status["history"][0]["steps"].as_array().unwrap();
     assert_eq!(steps.len(), 2);

@@ -81,6 +81,7 @@ async fn rolls_back_a_bad_revision_at_the_first_look_and_says_why() -> Result<()
         "{status}"
     );
     assert_eq!(analysis["failureThreshold"].as_f64(), Some(10.0));
+    assert!(analysis["from"].is_string() && analysis["until"].is_string());
     assert_mentions(status["message"].clone(), &["50 %", "failed", "limit 10 %"]);
     let event = shop.config.wait_for_event("FailureRateExceeded").await?;
     assert_eq!(event["type"], "Warning");
