@@ -2,5 +2,6 @@
 
 mod crd;
 mod knative;
+mod manifests;
 mod startup;
 mod support;
