@@ -3,7 +3,12 @@
 //! A platform reads trimmed objects from a [`Cache`] and returns patches as values. It makes no
 //! request itself, so whoever fills a cache can ask it what it sees.
 
+mod backends;
 mod cache;
+mod condition;
+mod elpio;
+mod fission;
+mod gateway;
 mod knative;
 mod object;
 mod patch;
@@ -12,11 +17,17 @@ pub(crate) use cache::{Cache, Change, Lookup, Topic, Touched, Watch, WatchState}
 pub(crate) use object::{Kind, Meta, Object, Watched, erase};
 pub(crate) use patch::{Edit, Patch};
 
-use crate::api::{CanaryConfigStatus, Plan, Preset, TargetRef};
+use crate::api::{CanaryConfigStatus, Plan, Preset, RolloutRecord, Stage, TargetRef};
 use crate::rollout::{Sighting, Target};
 use crate::traffic::{Percent, RevisionName, Traffic};
 
-pub(crate) const PLATFORMS: &[&dyn Platform] = &[&knative::Knative];
+pub(crate) const PLATFORMS: &[&dyn Platform] = &[
+    &knative::Knative,
+    &gateway::HTTP,
+    &gateway::GRPC,
+    &fission::Fission,
+    &elpio::Elpio,
+];
 
 /// One kind of target. Whatever it reads through the [`Lookup`] is watched from then on, and a
 /// change to it wakes the config that asked.
@@ -40,7 +51,6 @@ pub(crate) trait Platform: Sync {
 
 /// A target, and the names in it that matter to one config.
 #[derive(Debug, Clone, Copy)]
-#[expect(dead_code, reason = "a target with its own revisions needs no names")]
 pub(crate) struct Query<'a> {
     pub target: &'a TargetRef,
     pub stable: Option<&'a RevisionName>,
@@ -51,6 +61,9 @@ pub(crate) struct Query<'a> {
     /// `spec.canaryRevision`.
     pub declared_canary: Option<&'a RevisionName>,
     pub weight: Percent,
+    /// None while no rollout runs.
+    pub stage: Option<Stage>,
+    pub history: &'a [RolloutRecord],
 }
 
 impl<'a> Query<'a> {
@@ -68,6 +81,8 @@ impl<'a> Query<'a> {
             declared_stable: plan.and_then(|plan| plan.stable_revision.as_ref()),
             declared_canary: plan.and_then(|plan| plan.canary_revision.as_ref()),
             weight: status.canary_weight,
+            stage: status.progress.as_ref().map(|progress| progress.stage),
+            history: &status.history,
         }
     }
 }
@@ -79,6 +94,12 @@ pub(crate) enum Unseen {
     Missing(String),
     Unsupported(String),
     Forbidden(String),
+}
+
+impl Unseen {
+    fn being_deleted(target: &TargetRef) -> Self {
+        Self::Missing(format!("{} {} is being deleted", target.kind, target.name))
+    }
 }
 
 impl From<Unseen> for Sighting {

@@ -7,9 +7,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use super::Patch;
+use super::condition::one_line;
 use crate::api::Time;
 
 /// A namespaced kind that can be watched.
@@ -141,6 +142,7 @@ impl Object {
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Meta<'a> {
     pub name: String,
+    pub namespace: String,
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
@@ -171,23 +173,43 @@ impl Meta<'_> {
 
     /// The field managers that own `spec.<field>` or a part of it, the latest writer first.
     pub fn managers_of(&self, field: &str) -> Vec<String> {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase", default)]
-        struct Managed {
-            manager: String,
-            time: Option<Time>,
-            fields_v1: Fields,
-        }
-        #[derive(Default, Deserialize)]
-        struct Fields {
-            #[serde(rename = "f:spec", default)]
-            spec: BTreeMap<String, IgnoredAny>,
-        }
+        let owners = self.owners_of(&[field]).into_iter();
+        owners.map(|owner| owner.manager).collect()
+    }
+
+    /// Who last wrote this path under `spec`, unless serin may have: times are whole seconds.
+    pub(super) fn writer_of(&self, path: &[&str]) -> Option<String> {
+        let owners = self.owners_of(path);
+        let last = owners.first()?;
+        let is_serin = |owner: &Managed| owner.manager == Patch::MANAGER && owner.time == last.time;
+        (!owners.iter().any(is_serin)).then(|| one_line(&last.manager))
+    }
+
+    fn owners_of(&self, path: &[&str]) -> Vec<Managed<'_>> {
         let json = self.managed_fields.map_or("[]", RawValue::get);
         let mut entries: Vec<Managed> = serde_json::from_str(json).unwrap_or_default();
-        let key = format!("f:{field}");
-        entries.retain(|entry| entry.fields_v1.spec.contains_key(&key));
+        entries.retain(|entry| entry.owns(path));
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
-        entries.into_iter().map(|entry| entry.manager).collect()
+        entries
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Managed<'a> {
+    manager: String,
+    time: Option<Time>,
+    #[serde(borrow)]
+    fields_v1: Option<&'a RawValue>,
+}
+
+impl<'a> Managed<'a> {
+    fn owns(&self, path: &[&str]) -> bool {
+        let child = |fields: Option<&'a RawValue>, name: &&str| {
+            let fields: BTreeMap<String, &RawValue> = serde_json::from_str(fields?.get()).ok()?;
+            fields.get(&format!("f:{name}")).copied()
+        };
+        let names = ["spec"].iter().chain(path);
+        names.fold(self.fields_v1, child).is_some()
     }
 }

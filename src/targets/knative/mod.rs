@@ -5,11 +5,11 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-use serde::Deserialize;
 use serde_json::json;
 
 use self::revision::Revision;
 use self::service::Service;
+use super::condition::{Condition, one_line};
 use super::{Edit, Kind, Lookup, Patch, Platform, Query, Unseen, Watched};
 use crate::api::Preset;
 use crate::rollout::Target;
@@ -17,8 +17,6 @@ use crate::traffic::{RevisionName, Spelling, Traffic};
 
 const GROUP: &str = "serving.knative.dev";
 const REMEDY: &str = "install Knative Serving";
-/// A condition's message can hold a container's whole last log.
-const MAX_CAUSE_LENGTH: usize = 300;
 
 pub(super) struct Knative;
 
@@ -37,18 +35,7 @@ impl Platform for Knative {
     }
 
     fn observe(&self, lookup: &Lookup, query: &Query) -> Result<Target, Unseen> {
-        let name = &query.target.name;
-        // Both are asked for before either can fail, so that their watches start together.
-        let (service, revisions) = (lookup.require::<Service>(name), lookup.children(name));
-        let service = service?;
-        if let Some(owner) = &service.controller {
-            return Err(Unseen::Unsupported(format!(
-                "Service {name} is controlled by {} {} ({}), which would undo serin's writes; \
-                 target that instead",
-                owner.kind, owner.name, owner.api_version
-            )));
-        }
-        service.target(name, revisions?)
+        observe_service(lookup, &query.target.name, None)
     }
 
     fn route(&self, lookup: &Lookup, query: &Query, traffic: &Traffic) -> Result<Patch, String> {
@@ -69,33 +56,23 @@ impl Platform for Knative {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: String,
-    message: String,
-}
-
-impl Condition {
-    fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
-        conditions.iter().find(|condition| condition.kind == kind)
+/// A Service that nothing controls, or else an object of the kind that serin writes `through`.
+pub(super) fn observe_service(
+    lookup: &Lookup,
+    name: &str,
+    through: Option<&Kind>,
+) -> Result<Target, Unseen> {
+    // Both are asked for before either can fail, so that their watches start together.
+    let (service, revisions) = (lookup.require::<Service>(name), lookup.children(name));
+    let service = service?;
+    if let Some(owner) = &service.controller
+        && through.is_none_or(|kind| kind.name != owner.kind)
+    {
+        return Err(Unseen::Unsupported(format!(
+            "Service {name} is controlled by {} {} ({}), which would undo serin's writes; \
+             target that instead",
+            owner.kind, owner.name, owner.api_version
+        )));
     }
-
-    /// Its reason and message, on one line.
-    fn cause(&self) -> String {
-        let cause = match (self.reason.as_str(), self.message.as_str()) {
-            ("", "") => format!("{} is {}", self.kind, self.status),
-            (only, "") | ("", only) => only.to_owned(),
-            (reason, message) => format!("{reason}: {message}"),
-        };
-        one_line(cause.trim_end_matches('.'))
-    }
-}
-
-fn one_line(text: &str) -> String {
-    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
-    printable.take(MAX_CAUSE_LENGTH).collect()
+    service.target(name, revisions?)
 }

@@ -1,0 +1,236 @@
+//! Targets that give weights to backends which others make.
+//!
+//! The state machine sees one list of percents. A [`Split`] chooses the rules and the backends
+//! that the list stands for, so that all others are invisible to it and keep their exact shares.
+
+mod rule;
+mod weights;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+pub(super) use self::rule::{Backend, Rule, Slot};
+use super::{Query, Unseen};
+use crate::api::Stage;
+use crate::rollout::{Health, Revision, Routing, Target};
+use crate::traffic::{Percent, RevisionName, Traffic};
+
+/// No status says that requests have moved. Traefik, for one, applies a change up to 2 s later.
+const SETTLING: Duration = Duration::from_secs(2);
+
+/// A rule, and its index in the object.
+type Placed<'a> = (usize, &'a Rule);
+
+/// The part of a target that one config moves.
+pub(super) struct Split<'a> {
+    query: Query<'a>,
+    /// In each of them `names` carry something.
+    rules: Vec<Placed<'a>>,
+    /// Stable, or whatever is about to be, comes first.
+    names: Vec<&'a RevisionName>,
+    traffic: Traffic,
+    rules_agree: bool,
+}
+
+impl<'a> Split<'a> {
+    /// The error is a whole message for status.
+    pub fn find(rules: &[Placed<'a>], query: &Query<'a>) -> Result<Self, String> {
+        let found = match query.stable {
+            Some(stable) => Self::around(stable, rules, query)
+                .or_else(|| Self::without_stable(stable, rules, query)),
+            None => None,
+        };
+        if let Some(found) = found {
+            return Ok(found);
+        }
+        // The first step may be taken in the decision that chooses stable, and its share must mean
+        // the same afterwards. So a third backend is left out from the start.
+        let found = likely_stable(rules, query)?.and_then(|likely| match query.stable {
+            None => Self::around(likely, rules, query),
+            Some(_) => Self::whole(&having(rules, |rule| rule.lists(likely)), query),
+        });
+        found.ok_or_else(|| {
+            format!(
+                "{} {} gives no traffic to a backend in its own namespace; give the stable one a weight",
+                query.target.kind, query.target.name
+            )
+        })
+    }
+
+    /// The rules that list `stable`, and in them only it and the canaries.
+    fn around(stable: &'a RevisionName, rules: &[Placed<'a>], query: &Query<'a>) -> Option<Self> {
+        let names = [Some(stable), query.canary, query.declared_canary];
+        let rules = having(rules, |rule| rule.lists(stable));
+        Self::of(&rules, names.into_iter().flatten(), query)
+    }
+
+    /// Whatever someone has given stable's traffic to.
+    fn without_stable(
+        stable: &RevisionName,
+        rules: &[Placed<'a>],
+        query: &Query<'a>,
+    ) -> Option<Self> {
+        let listing = having(rules, |rule| rule.lists(stable));
+        let scope = if listing.is_empty() { rules } else { &listing };
+        let running_canary = query.canary.filter(|_| query.stage.is_some());
+        let mut heirs = [query.previous_stable, running_canary]
+            .into_iter()
+            .flatten();
+        (heirs.find_map(|heir| Self::around(heir, scope, query)))
+            .or_else(|| Self::whole(&listing, query))
+    }
+
+    fn whole(rules: &[Placed<'a>], query: &Query<'a>) -> Option<Self> {
+        let names = rules.iter().flat_map(|&(_, rule)| rule.carriers());
+        Self::of(rules, names, query)
+    }
+
+    fn of(
+        rules: &[Placed<'a>],
+        names: impl Iterator<Item = &'a RevisionName>,
+        query: &Query<'a>,
+    ) -> Option<Self> {
+        let names = distinct(names);
+        let (rules, splits): (Vec<_>, Vec<_>) = (rules.iter())
+            .filter_map(|&placed| Some((placed, placed.1.traffic(&names)?)))
+            .unzip();
+        Some(Self {
+            traffic: most_telling(&splits, names.first()?, query)?,
+            rules_agree: splits.iter().all(|split| split.has_same_shares(&splits[0])),
+            query: *query,
+            rules,
+            names,
+        })
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = Placed<'a>> {
+        self.rules.iter().copied()
+    }
+
+    /// The entry that `name` has in `rule`, or else the one that it would be given a copy of.
+    pub fn entry_for(&self, name: &RevisionName, rule: &Rule) -> Option<usize> {
+        let mut names = [name].into_iter().chain(self.names.iter().copied());
+        names.find_map(|name| rule.position(name))
+    }
+
+    /// A target that lacks only what the platform says of it. `health` is none for a backend that
+    /// does not exist.
+    pub fn target(
+        &self,
+        uid: &str,
+        health: impl Fn(&RevisionName) -> Result<Option<Health>, Unseen>,
+    ) -> Result<Target, Unseen> {
+        let query = &self.query;
+        let asked = [
+            query.stable,
+            query.previous_stable,
+            query.declared_stable,
+            query.canary,
+            query.declared_canary,
+        ];
+        let mut revisions = Vec::new();
+        for name in distinct((self.names.iter().copied()).chain(asked.into_iter().flatten())) {
+            revisions.extend(health(name)?.map(|health| Revision::new(name.clone(), health)));
+        }
+        let mut target = Target::new(uid, Routing::Backends, self.traffic.clone(), revisions);
+        target.settling = SETTLING;
+        target.unconfirmed = (!self.rules_agree).then(|| "the rules split differently".to_owned());
+        Ok(target)
+    }
+
+    /// The new entries of each rule that is to change, by the rule's index.
+    ///
+    /// A backend left with nothing stays at weight 0, unless it does not exist, which spoils a
+    /// route even then, or only an earlier rollout had a use for it.
+    pub fn rewritten(
+        &self,
+        traffic: &Traffic,
+        is_gone: impl Fn(&RevisionName) -> bool,
+    ) -> Vec<(usize, Vec<Slot>)> {
+        let query = &self.query;
+        let names = distinct(self.names.iter().copied().chain(traffic.revisions()));
+        let is_spent = |name: &RevisionName| {
+            if names.contains(&name) || [query.stable, query.previous_stable].contains(&Some(name))
+            {
+                return is_gone(name);
+            }
+            query.history.iter().any(|record| {
+                record.canary_revision == *name || record.stable_revision.as_ref() == Some(name)
+            })
+        };
+        let rewrite = |(index, rule): Placed| {
+            let mut slots = rule.rewritten(&names, traffic);
+            slots.retain(|Slot { backend, .. }| {
+                backend.weight > 0 || !backend.name.as_ref().is_some_and(is_spent)
+            });
+            (index, slots)
+        };
+        self.rules().map(rewrite).collect()
+    }
+}
+
+/// The split to report. Of several, it is one that differs from what serin wrote, so that an edit
+/// of one rule is noticed. One that favours stable comes first, since that is never undone.
+fn most_telling(splits: &[Traffic], stable: &RevisionName, query: &Query) -> Option<Traffic> {
+    let written = match query.stage {
+        None | Some(Stage::RollingBack) => 100,
+        Some(_) => 100 - query.weight.get(),
+    };
+    let share = |split: &&Traffic| split.share(stable).get();
+    let (least, most) = (
+        splits.iter().min_by_key(share)?,
+        splits.iter().max_by_key(share)?,
+    );
+    if share(&most) > written {
+        return Some(most.clone());
+    }
+    // Everything in one rule is not everything, and must not pass for a decision.
+    Some(match least.sole_revision() {
+        Some(sole) if share(&least) == 0 && share(&most) > 0 => {
+            (least.clone()).capped(sole, Percent::saturating(99), stable)
+        }
+        _ => least.clone(),
+    })
+}
+
+/// The backend that the state machine will take as stable.
+fn likely_stable<'a>(
+    rules: &[Placed<'a>],
+    query: &Query<'a>,
+) -> Result<Option<&'a RevisionName>, String> {
+    let (declared, canary) = (query.declared_stable, query.declared_canary);
+    let serves = |name: &&RevisionName| rules.iter().any(|(_, rule)| rule.weight(&[name]) > 0);
+    if let Some(declared) = declared.filter(serves) {
+        return Ok(Some(declared));
+    }
+    let scopes = [
+        having(rules, |rule| declared.is_some_and(|name| rule.lists(name))),
+        having(rules, |rule| {
+            rule.0.len() > 1 && canary.is_some_and(|name| rule.lists(name))
+        }),
+    ];
+    let scope = scopes.iter().find(|scope| !scope.is_empty());
+    let busiest = |&(_, rule): &Placed<'a>| {
+        let rank = |&name: &&RevisionName| (Some(name) == canary, Reverse(rule.weight(&[name])));
+        rule.carriers().min_by_key(rank)
+    };
+    let scope = scope.map_or(rules, Vec::as_slice);
+    match distinct(scope.iter().filter_map(busiest))[..] {
+        [one, other, ..] => Err(format!(
+            "the rules of {} {} lead to different backends, such as {one} and {other}; name the \
+             one to replace in spec.stableRevision, or its rule in spec.targetRef.rule",
+            query.target.kind, query.target.name
+        )),
+        ref at_most_one => Ok(at_most_one.first().copied()),
+    }
+}
+
+fn having<'a>(rules: &[Placed<'a>], test: impl Fn(&Rule) -> bool) -> Vec<Placed<'a>> {
+    let passing = rules.iter().filter(|(_, rule)| test(rule));
+    passing.copied().collect()
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a RevisionName>) -> Vec<&'a RevisionName> {
+    let mut seen = std::collections::BTreeSet::new();
+    names.filter(|&name| seen.insert(name)).collect()
+}

@@ -1,0 +1,38 @@
+//! Status conditions, as every platform writes them.
+
+use serde::Deserialize;
+
+/// A condition's message can hold a container's whole last log.
+const MAX_CAUSE_LENGTH: usize = 300;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+}
+
+impl Condition {
+    pub fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
+        conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Its reason and message, on one line.
+    pub fn cause(&self) -> String {
+        let cause = match (self.reason.as_str(), self.message.as_str()) {
+            ("", "") => format!("{} is {}", self.kind, self.status),
+            (only, "") | ("", only) => only.to_owned(),
+            (reason, message) => format!("{reason}: {message}"),
+        };
+        one_line(cause.trim_end_matches('.'))
+    }
+}
+
+pub(super) fn one_line(text: &str) -> String {
+    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    printable.take(MAX_CAUSE_LENGTH).collect()
+}

@@ -1,0 +1,205 @@
+//! A Fission HTTPTrigger, split through `spec.functionref.functionweights`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::backends::{Backend, Rule, Slot, Split};
+use super::condition::{Condition, one_line};
+use super::{Edit, Kind, Lookup, Meta, Patch, Platform, Query, Unseen, Watched, erase};
+use crate::api::Preset;
+use crate::rollout::{Health, Target};
+use crate::traffic::{RevisionName, Traffic};
+
+const WEIGHTED: &str = "function-weights";
+
+static TRIGGER: Kind = Kind {
+    group: "fission.io",
+    version: "v1",
+    name: "HTTPTrigger",
+    plural: "httptriggers",
+    remedy: "install Fission",
+    trim: erase::<Trigger>,
+};
+
+static FUNCTION: Kind = Kind {
+    name: "Function",
+    plural: "functions",
+    trim: erase::<Function>,
+    ..TRIGGER
+};
+
+pub(super) struct Fission;
+
+impl Platform for Fission {
+    fn kind(&self) -> &'static Kind {
+        &TRIGGER
+    }
+
+    fn presets(&self) -> &'static [Preset] {
+        &[Preset::Fission]
+    }
+
+    fn observe(&self, lookup: &Lookup, query: &Query) -> Result<Target, Unseen> {
+        let trigger = lookup.require::<Trigger>(&query.target.name)?;
+        if trigger.deleted {
+            return Err(Unseen::being_deleted(query.target));
+        }
+        let split = trigger.split(query).map_err(Unseen::Unsupported)?;
+        let mut target = split.target(&trigger.uid, |name| {
+            let function = lookup.get::<Function>(name.as_str())?;
+            Ok(function.map(|Function(health)| health.clone()))
+        })?;
+        target.generation = trigger.generation;
+        target.writer.clone_from(&trigger.writer);
+        target.unconfirmed.clone_from(&trigger.unconfirmed);
+        Ok(target)
+    }
+
+    fn route(&self, lookup: &Lookup, query: &Query, traffic: &Traffic) -> Result<Patch, String> {
+        let name = &query.target.name;
+        let trigger = lookup.require::<Trigger>(name);
+        let trigger = trigger.map_err(|_| format!("HTTPTrigger {name} is gone"))?;
+        let is_gone =
+            |name: &RevisionName| matches!(lookup.get::<Function>(name.as_str()), Ok(None));
+        let rewritten = trigger.split(query)?.rewritten(traffic, is_gone);
+        // In a merge patch, null removes a key.
+        let removed = trigger.keys.iter().map(|key| (key.clone(), Value::Null));
+        let mut weights: Map<_, _> = removed.collect();
+        for Slot { source, backend } in rewritten.into_iter().flat_map(|(_, slots)| slots) {
+            let key = backend.name.as_ref().map(RevisionName::as_str);
+            let key = key.unwrap_or(&trigger.keys[source]);
+            weights.insert(key.to_owned(), backend.weight.into());
+        }
+        Ok(Patch {
+            kind: &TRIGGER,
+            name: name.clone(),
+            resource_version: trigger.resource_version.clone(),
+            edit: Edit::Merge(json!({"spec": {"functionref": {"functionweights": weights}}})),
+        })
+    }
+}
+
+struct Trigger {
+    uid: String,
+    generation: i64,
+    resource_version: String,
+    deleted: bool,
+    /// The one function that it calls, if it has no weights.
+    sole_function: Option<String>,
+    weights: Rule,
+    /// The stored key of each weight.
+    keys: Vec<String>,
+    unconfirmed: Option<String>,
+    writer: Option<String>,
+}
+
+struct Function(Health);
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    functionref: Reference,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    #[serde(rename = "type")]
+    kind: String,
+    name: String,
+    functionweights: Option<BTreeMap<String, u32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+}
+
+impl Trigger {
+    fn split<'a>(&'a self, query: &Query<'a>) -> Result<Split<'a>, String> {
+        match &self.sole_function {
+            None => Split::find(&[(0, &self.weights)], query),
+            Some(function) => Err(format!(
+                "HTTPTrigger {} calls one function by name; set its spec.functionref to \
+                 {{type: {WEIGHTED}, name: \"\", functionweights: {{{function}: 100}}}}",
+                query.target.name
+            )),
+        }
+    }
+}
+
+impl Watched for Trigger {
+    fn kind() -> &'static Kind {
+        &TRIGGER
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let Wire {
+            metadata,
+            spec: Spec { functionref },
+            status,
+        } = serde_json::from_str(json)?;
+        let weights = functionref.functionweights.unwrap_or_default();
+        let backends = weights.iter().map(|(name, &weight)| Backend {
+            name: name.parse().ok(),
+            weight,
+        });
+        // Older routers write no status, and then there is nothing to wait for.
+        let unconfirmed = match Condition::find(&status.conditions, "RouteAdmitted") {
+            Some(admitted) if admitted.observed_generation != metadata.generation => {
+                Some("Fission's router has not yet seen the change".to_owned())
+            }
+            Some(admitted) if admitted.status != "True" => Some(format!(
+                "Fission's router has not admitted the trigger: {}",
+                admitted.cause()
+            )),
+            _ => None,
+        };
+        Ok(Self {
+            sole_function: (functionref.kind != WEIGHTED).then(|| one_line(&functionref.name)),
+            weights: Rule(backends.collect()),
+            keys: weights.into_keys().collect(),
+            unconfirmed,
+            writer: metadata.writer_of(&["functionref", "functionweights"]),
+            deleted: metadata.deletion_timestamp.is_some(),
+            generation: metadata.generation,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+        })
+    }
+}
+
+impl Watched for Function {
+    fn kind() -> &'static Kind {
+        &FUNCTION
+    }
+
+    /// `Ready` says only that a function has been called, so the package's build is what counts.
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let Wire {
+            metadata, status, ..
+        } = serde_json::from_str(json)?;
+        let package = Condition::find(&status.conditions, "PackageReady");
+        Ok(Self(match package.filter(|it| it.status == "False") {
+            _ if metadata.deletion_timestamp.is_some() => {
+                Health::Failed("it is being deleted".to_owned())
+            }
+            Some(built) if built.reason == "PackageBuildFailed" => Health::Failed(built.cause()),
+            Some(built) => Health::Starting(built.cause()),
+            None => Health::Ready,
+        }))
+    }
+}

@@ -1,0 +1,167 @@
+//! What is kept of an HTTPRoute or a GRPCRoute, which are alike in all that serin reads.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::targets::Meta;
+use crate::targets::backends::{Backend, Rule};
+use crate::targets::condition::{Condition, one_line};
+
+pub(super) struct Route {
+    pub uid: String,
+    pub generation: i64,
+    pub resource_version: String,
+    pub deleted: bool,
+    pub writer: Option<String>,
+    pub rules: Vec<RouteRule>,
+    /// `spec.rules` as it is stored. The list is atomic, so a write sends all of it.
+    pub stored_rules: Option<Box<RawValue>>,
+    /// Why not every parent has accepted this generation.
+    pub unaccepted: Option<String>,
+    /// What parents say of references that they cannot follow.
+    pub unresolved: Vec<String>,
+}
+
+pub(super) struct RouteRule {
+    pub name: Option<String>,
+    pub backends: Rule,
+    /// One for each backend.
+    pub ports: Vec<Option<u16>>,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
+    #[serde(borrow)]
+    metadata: Meta<'a>,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Spec {
+    parent_refs: Vec<ParentRef>,
+    rules: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct WireRule {
+    name: Option<String>,
+    backend_refs: Vec<BackendRef>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BackendRef {
+    group: String,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: String,
+    port: Option<u16>,
+    weight: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ParentRef {
+    namespace: Option<String>,
+    name: String,
+    section_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Status {
+    parents: Option<Vec<Parent>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Parent {
+    parent_ref: ParentRef,
+    conditions: Vec<Condition>,
+}
+
+impl Route {
+    pub fn trim(json: &str) -> serde_json::Result<Self> {
+        let Wire {
+            metadata,
+            spec,
+            status,
+        } = serde_json::from_str(json)?;
+        let (namespace, generation) = (metadata.namespace.as_str(), metadata.generation);
+        let rules: Vec<WireRule> =
+            serde_json::from_str(spec.rules.as_deref().map_or("[]", RawValue::get))?;
+        let mut parents = status.parents.unwrap_or_default();
+        // Nobody may be left to remove the entry of a parent that the route no longer names.
+        parents.retain(|parent| {
+            (spec.parent_refs.iter()).any(|named| parent.parent_ref.answers(named, namespace))
+        });
+        let unaccepted = match parents.is_empty() {
+            true => Some("no gateway has reported on the route".to_owned()),
+            false => parents.iter().find_map(|parent| parent.lag(generation)),
+        };
+        Ok(Self {
+            rules: rules.into_iter().map(|it| it.trim(namespace)).collect(),
+            stored_rules: spec.rules,
+            unaccepted,
+            unresolved: parents.iter().filter_map(Parent::unresolved).collect(),
+            writer: metadata.writer_of(&["rules"]),
+            deleted: metadata.deletion_timestamp.is_some(),
+            generation,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+        })
+    }
+}
+
+impl WireRule {
+    fn trim(self, namespace: &str) -> RouteRule {
+        let backend = |to: &BackendRef| {
+            let is_own_service = matches!(to.group.as_str(), "" | "core")
+                && to.kind.as_deref().is_none_or(|kind| kind == "Service")
+                && to.namespace.as_deref().is_none_or(|its| its == namespace);
+            Backend {
+                name: to.name.parse().ok().filter(|_| is_own_service),
+                weight: to.weight.unwrap_or(1),
+            }
+        };
+        RouteRule {
+            name: self.name,
+            backends: Rule(self.backend_refs.iter().map(backend).collect()),
+            ports: self.backend_refs.iter().map(|to| to.port).collect(),
+        }
+    }
+}
+
+impl ParentRef {
+    /// Whether a status entry with this reference is about `named`. Some controllers fill in the
+    /// namespace, and some leave out the section.
+    fn answers(&self, named: &Self, namespace: &str) -> bool {
+        let [own, other] = [self, named].map(|it| it.namespace.as_deref().unwrap_or(namespace));
+        let sections = self.section_name.as_ref().zip(named.section_name.as_ref());
+        self.name == named.name && own == other && sections.is_none_or(|(own, other)| own == other)
+    }
+}
+
+impl Parent {
+    fn lag(&self, generation: i64) -> Option<String> {
+        let name = one_line(&self.parent_ref.name);
+        let accepted = Condition::find(&self.conditions, "Accepted");
+        match accepted.filter(|accepted| accepted.observed_generation == generation) {
+            None => Some(format!("parent {name} has not yet seen the change")),
+            Some(accepted) if accepted.status == "True" => None,
+            Some(accepted) => Some(format!(
+                "parent {name} has not accepted the route: {}",
+                accepted.cause()
+            )),
+        }
+    }
+
+    fn unresolved(&self) -> Option<String> {
+        let resolved = Condition::find(&self.conditions, "ResolvedRefs")?;
+        (resolved.status == "False").then(|| resolved.cause())
+    }
+}

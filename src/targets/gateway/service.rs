@@ -1,0 +1,121 @@
+//! Whether a backend Service can take requests. A gateway counts none of those that it cannot
+//! deliver, so no metric would tell.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::rollout::Health;
+use crate::targets::{Kind, Lookup, Meta, Unseen, Watched, erase};
+use crate::traffic::RevisionName;
+
+const REMEDY: &str = "use Kubernetes 1.21 or later";
+
+static SERVICE: Kind = Kind {
+    group: "",
+    version: "v1",
+    name: "Service",
+    plural: "services",
+    remedy: REMEDY,
+    trim: erase::<Service>,
+};
+
+static SLICE: Kind = Kind {
+    group: "discovery.k8s.io",
+    version: "v1",
+    name: "EndpointSlice",
+    plural: "endpointslices",
+    remedy: REMEDY,
+    trim: erase::<Slice>,
+};
+
+pub(super) struct Service {
+    ports: Box<[u16]>,
+}
+
+pub(super) struct Slice {
+    service: Option<Arc<str>>,
+    has_ready: bool,
+}
+
+/// None if there is no such Service. `ports` are those that the route sends its requests to.
+pub(super) fn health(
+    lookup: &Lookup,
+    name: &RevisionName,
+    mut ports: impl Iterator<Item = u16>,
+) -> Result<Option<Health>, Unseen> {
+    let name = name.as_str();
+    // Both are asked for before either can fail, so that their watches start together.
+    let (service, slices) = (lookup.get::<Service>(name), lookup.children::<Slice>(name));
+    let (Some(service), slices) = (service?, slices?) else {
+        return Ok(None);
+    };
+    let lacking = ports.find(|port| !service.ports.contains(port));
+    Ok(Some(match lacking {
+        Some(port) => Health::Empty(format!("its Service has no port {port}")),
+        None if slices.iter().any(|slice| slice.has_ready) => Health::Ready,
+        None => Health::Empty("its Service has no ready endpoint".to_owned()),
+    }))
+}
+
+impl Watched for Service {
+    fn kind() -> &'static Kind {
+        &SERVICE
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Wire {
+            spec: Spec,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            ports: Option<Vec<Port>>,
+        }
+        #[derive(Deserialize)]
+        struct Port {
+            port: u16,
+        }
+        let Wire { spec } = serde_json::from_str(json)?;
+        let ports = spec.ports.into_iter().flatten();
+        Ok(Self {
+            ports: ports.map(|port| port.port).collect(),
+        })
+    }
+}
+
+impl Watched for Slice {
+    fn kind() -> &'static Kind {
+        &SLICE
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Wire<'a> {
+            #[serde(borrow)]
+            metadata: Meta<'a>,
+            endpoints: Option<Vec<Endpoint>>,
+        }
+        #[derive(Deserialize)]
+        struct Endpoint {
+            #[serde(default)]
+            conditions: Conditions,
+        }
+        #[derive(Default, Deserialize)]
+        struct Conditions {
+            ready: Option<bool>,
+        }
+        let wire: Wire = serde_json::from_str(json)?;
+        let service = wire.metadata.labels.get("kubernetes.io/service-name");
+        let mut endpoints = wire.endpoints.into_iter().flatten();
+        Ok(Self {
+            service: service.map(|name| name.as_str().into()),
+            // Kubernetes says to take an unknown state as ready.
+            has_ready: endpoints.any(|endpoint| endpoint.conditions.ready != Some(false)),
+        })
+    }
+
+    fn parent(&self) -> Option<Arc<str>> {
+        self.service.clone()
+    }
+}
