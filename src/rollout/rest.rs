@@ -38,6 +38,23 @@ impl Machine<'_> {
             }
         }
         self.guard(&stable, &stable, None);
+        // A pipeline that waits for Ready before it deploys must find the traffic pinned.
+        let was_pending = matches!(self.draft.input.status.phase, None | Some(Phase::Pending));
+        if was_pending
+            && self.draft.status.reason == Some(Reason::AwaitingRevision)
+            && !self.is_written()
+        {
+            let obstacle = self
+                .target
+                .unconfirmed
+                .as_ref()
+                .map_or(String::new(), |why| format!(" ({why})"));
+            self.draft.report(
+                Phase::Pending,
+                Reason::ShiftingTraffic,
+                format!("pinning the traffic to {stable}{obstacle}"),
+            );
+        }
         None
     }
 

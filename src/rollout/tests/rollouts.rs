@@ -92,6 +92,15 @@ fn a_floating_route_is_pinned_before_the_next_revision_is_ready() {
 }
 
 #[test]
+fn a_config_is_not_ready_until_stable_is_pinned() {
+    let mut world = World::declared(json!({}), &["v1"], "@latest=100");
+    world.store(world.decide().status.unwrap());
+    assert_eq!(world.true_condition(), [ConditionKind::Reconciling]);
+    world.expect(Phase::Idle, Reason::AwaitingRevision, "v1=100");
+    assert_eq!(world.true_condition(), [ConditionKind::Ready]);
+}
+
+#[test]
 fn the_first_revision_becomes_stable_unjudged_and_history_says_so() {
     let mut world = World::declared(json!({}), &[], "@latest=100");
     world.push("v1", Health::Starting("Deploying".to_owned()));
