@@ -1,13 +1,12 @@
 //! A live copy of some CanaryConfigs, which outlasts dropped watches and API server restarts.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use kube::Api;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::connection::{CallError, Connection, parse};
@@ -17,12 +16,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The server ends each watch after this long, so a connection that died silently is noticed.
 const WATCH_SECONDS: u32 = 30;
 
-/// By namespace and name.
-pub(super) type Objects = BTreeMap<(String, String), DynamicObject>;
-
 /// What a [`Feed`] has learnt.
 pub(super) enum Change {
-    Listed(Objects),
+    Listed(Vec<DynamicObject>),
     Applied(DynamicObject),
     Deleted(DynamicObject),
 }
@@ -34,11 +30,7 @@ pub(super) struct Feed {
     events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
     starts_at: Instant,
     /// What a list has brought so far, and when its next page is due.
-    listing: Option<(Objects, Instant)>,
-}
-
-pub(super) fn key(object: &DynamicObject) -> (String, String) {
-    (object.namespace().unwrap_or_default(), object.name_any())
+    listing: Option<(Vec<DynamicObject>, Instant)>,
 }
 
 impl Feed {
@@ -68,7 +60,7 @@ impl Feed {
     fn restart(&mut self, after: Duration) {
         self.events = watcher(self.api.clone(), self.config.clone()).boxed();
         self.starts_at = Instant::now() + after;
-        self.listing = Some((Objects::new(), self.starts_at + self.connection.deadline));
+        self.listing = Some((Vec::new(), self.starts_at + self.connection.deadline));
     }
 
     /// The first change, and the first after an error, is a whole list. Safe to cancel.
@@ -92,10 +84,10 @@ impl Feed {
             };
             let due = Instant::now() + self.connection.deadline;
             match event.unwrap_or(Err(watcher::Error::NoResourceVersion)) {
-                Ok(Event::Init) => self.listing = Some((Objects::new(), due)),
+                Ok(Event::Init) => self.listing = Some((Vec::new(), due)),
                 Ok(Event::InitApply(object)) => {
                     if let Some((objects, next_due)) = &mut self.listing {
-                        objects.insert(key(&object), slim(object));
+                        objects.push(slim(object));
                         *next_due = due;
                     }
                 }
@@ -128,7 +120,7 @@ impl Feed {
     /// For a feed of [`one`](Self::one): its next state, which is none once it has been deleted.
     pub(super) async fn next_state(&mut self) -> Result<Option<CanaryConfig>, CallError> {
         let object = match self.next().await? {
-            Change::Listed(objects) => objects.into_values().next(),
+            Change::Listed(objects) => objects.into_iter().next(),
             Change::Applied(object) => Some(object),
             Change::Deleted(_) => None,
         };

@@ -2,15 +2,19 @@
 
 mod server;
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
+use chrono::Utc;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::connection::{CallError, ClusterArgs, Connection};
-use super::feed::{Change, Feed, Objects, key};
-use super::view::printable;
+use super::feed::{Change, Feed};
+use super::view::{Summary, printable};
 use super::{Failure, Outcome, print, tell};
 
 #[derive(Debug, clap::Args)]
@@ -23,18 +27,27 @@ pub(super) struct Args {
 /// The cluster as last seen. The page is served from this, so a browser causes no request to it.
 #[derive(Default)]
 struct Mirror {
-    objects: Objects,
+    /// By namespace and name, each with its row, which is made once however often it is read.
+    configs: BTreeMap<(String, String), (DynamicObject, Summary)>,
     /// Why it may be out of date.
     trouble: Option<String>,
+}
+
+fn key(object: &DynamicObject) -> (String, String) {
+    (object.namespace().unwrap_or_default(), object.name_any())
 }
 
 impl Mirror {
     fn apply(&mut self, change: Result<Change, CallError>) {
         self.trouble = change.as_ref().err().map(ToString::to_string);
+        let entry = |object| {
+            let summary = Summary::of_object(&object, Utc::now());
+            (key(&object), (object, summary))
+        };
         match change {
-            Ok(Change::Listed(objects)) => self.objects = objects,
-            Ok(Change::Applied(object)) => drop(self.objects.insert(key(&object), object)),
-            Ok(Change::Deleted(object)) => drop(self.objects.remove(&key(&object))),
+            Ok(Change::Listed(all)) => self.configs = all.into_iter().map(entry).collect(),
+            Ok(Change::Applied(object)) => self.configs.extend([entry(object)]),
+            Ok(Change::Deleted(object)) => drop(self.configs.remove(&key(&object))),
             Err(_) => {}
         }
     }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::Mirror;
 use crate::cli::connection::parse;
-use crate::cli::view::{Detail, Invocation, Summary};
+use crate::cli::view::{Detail, Invocation};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 #[rustfmt::skip]
@@ -100,16 +100,19 @@ fn is_loopback(host: &str) -> bool {
 }
 
 async fn list(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let (mirror, now) = (shared.mirror.borrow(), Utc::now());
-    let objects = mirror.objects.values();
-    let configs: Vec<_> = objects.map(|o| Summary::of_object(o, now)).collect();
+    let mirror = shared.mirror.borrow();
+    let configs: Vec<_> = mirror.configs.values().map(|(_, row)| row).collect();
     Json(json!({"scope": shared.scope, "trouble": mirror.trouble, "configs": configs}))
 }
 
 async fn one(State(shared): State<Arc<Shared>>, Path(key): Path<(String, String)>) -> Json<Value> {
     let mirror = shared.mirror.borrow();
     let mut reply = json!({"scope": shared.scope, "trouble": mirror.trouble});
-    match mirror.objects.get(&key).cloned().map(parse) {
+    match mirror
+        .configs
+        .get(&key)
+        .map(|(object, _)| parse(object.clone()))
+    {
         Some(Ok(config)) => {
             reply["config"] = json!(Detail::new(&config, &shared.invocation, Utc::now()));
         }

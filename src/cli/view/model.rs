@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use super::advice::{Advice, Invocation, advice};
 use super::timeline::{Rollout, Setting};
-use super::words::{Rate, Tone, between, span};
+use super::words::{Rate, Tone, ago, between, span};
 use crate::api::{CanaryConfig, CanaryConfigStatus, CheckResult, CheckState, Phase, Plan, Time};
 use crate::traffic::Percent;
 
+const FRESH: Duration = Duration::from_secs(30);
 const SLACK: Duration = Duration::from_secs(60);
 
 /// One row of a list.
@@ -146,7 +147,7 @@ impl Detail {
             summary: Summary::new(config, now),
             target: format!("{}/{}", target.kind, target.name),
             warnings: warnings(config, setting),
-            facts: facts(status),
+            facts: facts(status, now),
             checks: checks.map(check).collect(),
             advice: advice(config, invocation),
             rollouts: history.map(|r| Rollout::new(r, setting)).collect(),
@@ -180,8 +181,14 @@ fn warnings(config: &CanaryConfig, setting: Setting) -> Vec<String> {
     warnings
 }
 
-fn facts(status: &CanaryConfigStatus) -> Vec<(&'static str, String)> {
+fn facts(status: &CanaryConfigStatus, now: Time) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
+    // The operator judges every scrape but stores its counts far less often, above all in a pause.
+    let running = status.history.last().is_some_and(|r| r.phase.is_none());
+    let counted = status.analysis.as_ref().and_then(|analysis| analysis.until);
+    if let Some(until) = counted.filter(|&until| running && between(until, now) >= FRESH) {
+        facts.push(("Counts", format!("as of {}", ago(until, now))));
+    }
     facts.extend(status.canary_url.clone().map(|url| ("Canary URL", url)));
     if let Some(capacity) = status.capacity {
         let [canary, stable] = [capacity.canary, capacity.stable]

@@ -318,7 +318,7 @@ fn advice(page: &mut Page, detail: &Detail) {
             page.row(purpose.space(padding).join(command));
         } else {
             page.paragraph(purpose, INDENT);
-            page.paragraph(indented().space(INDENT).join(command), 2 * INDENT);
+            page.unbroken(indented().space(INDENT).join(command));
         }
     }
 }

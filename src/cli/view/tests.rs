@@ -187,6 +187,40 @@ fn a_narrow_terminal_keeps_the_whole_reason_and_the_rates() {
 }
 
 #[test]
+fn a_long_command_stays_one_line_and_counts_as_the_rows_that_it_takes() {
+    let context = "arn:aws:eks:eu-north-1:123456789012:cluster/production";
+    let invocation = Invocation::new("serin", &[("--context", Some(context))]);
+    let detail = Detail::new(&config(steps(), failed()), &invocation, at(101));
+    let rows = Some(20);
+    let page = status_page(
+        &detail,
+        Screen {
+            rows,
+            ..terminal(80)
+        },
+    );
+    assert!(page.contains(&format!(
+        "serin promote checkout -n shop --context {context}"
+    )));
+    let height: usize = page
+        .lines()
+        .map(|line| line.width().div_ceil(80).max(1))
+        .sum();
+    assert!(height <= 20, "{page}");
+}
+
+#[test]
+fn counts_that_are_not_fresh_say_how_old_they_are() {
+    let facts = |until: i64| {
+        let mut status = progressing();
+        status["analysis"]["until"] = json!(at(until));
+        detail(steps(), status).facts
+    };
+    assert_eq!(facts(95), []);
+    assert_eq!(facts(56), [("Counts", "as of 45s ago".to_owned())]);
+}
+
+#[test]
 fn an_unreadable_config_is_one_row_of_the_list() {
     let good = serde_json::to_value(config(steps(), progressing())).unwrap();
     let mut bad = good.clone();
@@ -271,7 +305,8 @@ proptest! {
             + &list_page(&[detail.summary], true, screen);
         for line in pages.split('\n') {
             prop_assert!(!line.contains(is_unprintable), "{line:?}");
-            prop_assert!(line.width() <= columns, "{line:?}");
+            let is_command = line.trim_start().starts_with("serin ");
+            prop_assert!(is_command || line.width() <= columns, "{line:?}");
         }
     }
 }

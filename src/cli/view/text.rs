@@ -168,7 +168,10 @@ impl Page {
     /// How many lines too long it is.
     pub(super) fn overflow(&self) -> usize {
         let rows = self.screen.rows.unwrap_or(usize::MAX);
-        self.lines.len().saturating_sub(rows)
+        let columns = self.screen.columns.unwrap_or(usize::MAX).max(1);
+        let height = |line: &Line| line.width().div_ceil(columns).max(1);
+        let height: usize = self.lines.iter().map(height).sum();
+        height.saturating_sub(rows)
     }
 
     /// One empty line, however often it is called.
@@ -182,6 +185,11 @@ impl Page {
     pub(super) fn row(&mut self, line: Line) {
         let columns = self.screen.columns.unwrap_or(usize::MAX);
         self.lines.push(line.cut(columns));
+    }
+
+    /// Adds a line that the terminal itself wraps, so that it is still one line when copied.
+    pub(super) fn unbroken(&mut self, line: Line) {
+        self.lines.push(line);
     }
 
     /// Adds a line, wrapped to fit.
@@ -200,8 +208,18 @@ impl Page {
         if self.overflow() > 0 {
             self.lines.retain(|line| line.width() > 0);
         }
-        self.lines.truncate(self.lines.len() - self.overflow());
-        let paint = |line: &Line| line.paint(self.screen.colour) + "\n";
+        while self.overflow() > 0 {
+            self.lines.pop();
+        }
+        let paint = |line: &Line| {
+            // A page that is drawn over the last must cover all of a row that a line spills onto.
+            let redrawn = self.screen.rows.and(self.screen.columns);
+            let spills = redrawn.filter(|&columns| columns > 0 && line.width() > columns);
+            let rest = spills.map_or(0, |columns| {
+                line.width().next_multiple_of(columns) - line.width()
+            });
+            line.paint(self.screen.colour) + &" ".repeat(rest) + "\n"
+        };
         self.lines.iter().map(paint).collect()
     }
 }

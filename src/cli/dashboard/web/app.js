@@ -22,6 +22,13 @@ const card = (id, title, ...children) => html("section", { id, class: "card" }, 
 const cell = (...children) => html("td", {}, children);
 const tight = (...children) => html("td", { class: "tight" }, children);
 
+/** A sentence from status, with its `commands` as code and each number kept with its percent sign. */
+const prose = (text) =>
+  text.split(/(`[^`]+`|\d[\d.]* %)/).map((part, index) => {
+    if (index % 2 === 0) return part;
+    return part.startsWith("`") ? html("code", {}, part.slice(1, -1)) : html("span", { class: "tight" }, part);
+  });
+
 function table(titles, rows) {
   const head = html("thead", {}, html("tr", {}, titles.map((title) => html("th", {}, title))));
   return html("div", { class: "scroll" }, html("table", {}, head, html("tbody", {}, rows)));
@@ -37,7 +44,7 @@ function bar(weight) {
 }
 
 const rate = (side) => side?.text && html("span", { class: side.over ? "over" : null }, side.text);
-const evidence = (side) => side && [rate(side), " ", quiet(side.counts)];
+const evidence = (side) => side && [rate(side), quiet(side.text ? ` (${side.counts})` : side.counts)];
 
 function listPage(configs) {
   if (configs.length === 0) return card("empty", "No CanaryConfigs yet", html("p", { class: "quiet" }, "One appears here as soon as it is applied."));
@@ -55,7 +62,7 @@ function listPage(configs) {
       tight(badge(c.tone, c.phase)),
       tight(c.stable && [bar(c.weight), html("div", { class: "quiet" }, c.step || c.weight ? [`canary ${c.weight} %`, c.step && `, step ${c.step}`] : "all on stable")]),
       tight(rate(c.rate), c.rate?.text && html("div", { class: "quiet" }, `limit ${c.limit} %`)),
-      cell(c.reason, html("div", { class: "quiet" }, c.message)),
+      cell(c.reason, html("div", { class: "quiet" }, prose(c.message))),
     ),
   );
   return [
@@ -71,7 +78,7 @@ function standing(config) {
     "section",
     { id: "standing", class: `card edge ${config.tone}` },
     html("div", { class: "heading" }, badge(config.tone, config.phase), html("b", {}, config.reason), last && quiet(last.when, last.left && `, at least ${last.left} to go`)),
-    html("p", { id: "message" }, config.message),
+    html("p", { id: "message" }, prose(config.message)),
     config.warnings.map((warning) => html("p", { class: "note" }, `Note: ${warning}`)),
     config.stable && [
       bar(config.weight),
@@ -94,7 +101,7 @@ function rolloutCard(config, rollout) {
   return card(
     "rollout",
     [earlier && "Earlier rollout: ", rollout.canary, rollout.stable && quiet(` against ${rollout.stable}`)],
-    earlier && html("p", {}, badge(rollout.tone, rollout.phase), " ", rollout.message),
+    earlier && html("p", {}, badge(rollout.tone, rollout.phase), " ", prose(rollout.message)),
     html(
       "div",
       { class: "figures" },
@@ -115,8 +122,7 @@ function stepsCard(rollout) {
       tight(`${step.weight} %`),
       tight(badge(step.tone, step.state)),
       tight(step.time),
-      tight(evidence(step.canary)),
-      tight(evidence(step.stable)),
+      ["canary", "stable"].map((side) => html("td", { class: "tight", "data-label": side }, evidence(step[side]))),
     );
   const steps = table(["Step", "Weight", "State", "Time", "Canary failed", "Stable failed"], rollout.steps.map(row));
   return card("steps", "Steps", steps, rollout.controls.map((control) => html("p", { class: "quiet" }, control)));
@@ -134,7 +140,7 @@ function historyCard(config, chosen) {
         html("div", { class: "quiet" }, rollout.when),
       ),
       tight(badge(rollout.tone, rollout.phase)),
-      cell(rollout.reason, html("div", { class: "quiet" }, rollout.message)),
+      cell(rollout.reason, html("div", { class: "quiet" }, prose(rollout.message))),
     );
   return card("history", "History", table(["Revision", "Result", "Why"], config.rollouts.map(row).reverse()));
 }
@@ -142,7 +148,7 @@ function historyCard(config, chosen) {
 function configPage(config, id) {
   const last = config.rollouts.at(-1);
   const rollout = config.rollouts.find((each) => each.id === id) ?? last;
-  const check = (c) => html("tr", {}, tight(c.name), tight(badge(c.tone, c.state)), cell(c.message));
+  const check = (c) => html("tr", {}, tight(c.name), tight(badge(c.tone, c.state)), cell(prose(c.message)));
   return [
     html("div", { class: "heading" }, html("h1", {}, html("a", { href: "#/" }, "Rollouts"), quiet(" / "), config.name), quiet(`${config.target} in ${config.namespace}`)),
     standing(config),

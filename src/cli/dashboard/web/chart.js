@@ -64,6 +64,7 @@ export function chart(rollout, limit, width) {
 
   const stairs = steps.map((step) => `V${weight.y(step.weight)}H${step.right}`).join("");
   const base = `M${LEFT} ${weight.y(0)}`;
+  const rolledBack = !rollout.running && rollout.phase !== "Succeeded";
   const series = (side) =>
     steps
       .filter((step) => step[side].percent != null)
@@ -101,7 +102,7 @@ export function chart(rollout, limit, width) {
       weight.nodes,
       rate.nodes,
       svg("path", { class: "area", d: `${base}${stairs}V${weight.y(0)}Z` }),
-      svg("path", { class: "stairs", d: base + stairs }),
+      svg("path", { class: "stairs", d: base + stairs + (rolledBack ? `V${weight.y(0)}` : "") }),
       svg("line", { class: "limit", x1: LEFT, x2: right, y1: rate.y(limit.percent), y2: rate.y(limit.percent) }),
       series("stable"),
       series("canary"),
