@@ -1,5 +1,6 @@
 //! The real `serin` binary against real servers.
 
+mod cli;
 mod crd;
 mod knative;
 mod manifests;
