@@ -31,7 +31,7 @@ pub(crate) struct Summary {
     pub weight: Percent,
     /// As in `3/10`, while a rollout runs.
     pub step: Option<String>,
-    /// The canary's, over the current or last rollout.
+    /// The canary's, in the current or last rollout.
     pub rate: Option<Rate>,
     pub limit: Option<f64>,
 }
@@ -111,7 +111,7 @@ impl Summary {
             canary: canary.map(ToString::to_string),
             weight: canary.map_or(Percent::NONE, |_| status.canary_weight),
             step: running.map(|rollout| format!("{}/{}", rollout.reached(), rollout.steps.len())),
-            rate: (status.analysis.as_ref()).map(|a| Rate::new(a.canary, Some(setting.limit))),
+            rate: last.as_ref().map(|rollout| rollout.canary_rate.clone()),
             limit: Some(setting.limit),
             ..Self::without_status(config, &phase.to_string(), tone, message)
         }

@@ -252,7 +252,11 @@ fn evidence(page: &mut Page, rollout: &Rollout) {
     let mut rows = vec![side("canary", &rollout.canary, &rollout.canary_rate)];
     rows.extend((rollout.stable.as_ref()).map(|name| side("stable", name, &rollout.stable_rate)));
     let columns = [
-        Column::left("TOTAL"),
+        Column::left(if rollout.rates_of_step {
+            "LAST STEP"
+        } else {
+            "TOTAL"
+        }),
         Column::left("REVISION").expendable(1),
         Column::right("FAILED").expendable(2),
         Column::right("RATE"),

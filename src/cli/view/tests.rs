@@ -84,6 +84,19 @@ Failed (FailureRateExceeded)  ended 11s ago, after 1m30s
 }
 
 #[test]
+fn a_breach_that_the_totals_hide_is_what_is_shown() {
+    let mut status = failed();
+    status["analysis"]["canary"]["requests"] = 100_000.into();
+    let detail = detail(steps(), status);
+    let page = status_page(&detail, PIPE);
+    assert!(
+        page.contains("LAST STEP") && page.contains("12 %  over 1 %"),
+        "{page}"
+    );
+    assert!(detail.summary.rate.is_some_and(|rate| rate.over));
+}
+
+#[test]
 fn after_a_promotion_the_winner_is_shown_as_stable() {
     let mut status = failed();
     (status["phase"], status["reason"]) = ("Succeeded".into(), "Promoted".into());

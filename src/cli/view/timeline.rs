@@ -32,6 +32,8 @@ pub(crate) struct Rollout {
     pub left: Option<String>,
     /// What the canary was held to. Status keeps this for the last rollout only.
     pub limit: Option<f64>,
+    /// Whether the two rates are those of the latest step, rather than of the whole rollout.
+    pub rates_of_step: bool,
     pub canary_rate: Rate,
     pub stable_rate: Rate,
     pub steps: Vec<StepView>,
@@ -81,6 +83,10 @@ impl Rollout {
             Some(analysis) if is_last => (analysis.canary, analysis.stable),
             _ => (sum(|step| step.canary), sum(|step| step.stable)),
         };
+        // Good early steps can hide in the totals the breach that a rollout was pulled for.
+        let is_over = |counts| Rate::new(counts, limit).over;
+        let breach = (record.steps.last()).filter(|step| is_over(step.canary) && !is_over(canary));
+        let (canary, stable) = breach.map_or((canary, stable), |step| (step.canary, step.stable));
         let numbered = record.steps.iter().zip(1..);
         let mut rollout = Self {
             id: record.rollout_id.clone(),
@@ -103,6 +109,7 @@ impl Rollout {
             },
             left: None,
             limit,
+            rates_of_step: breach.is_some(),
             canary_rate: Rate::new(canary, limit),
             stable_rate: Rate::new(stable, limit),
             steps: numbered

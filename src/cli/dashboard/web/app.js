@@ -97,6 +97,7 @@ function standing(config) {
 function rolloutCard(config, rollout) {
   const limit = rollout.limit == null ? { percent: config.limit, label: "latest limit" } : { percent: rollout.limit, label: "limit" };
   const figure = (label, value, note) => html("div", {}, quiet(label), html("strong", {}, value || "–"), quiet(note));
+  const span = rollout.ratesOfStep ? "last step" : "in all";
   const earlier = rollout !== config.rollouts.at(-1);
   return card(
     "rollout",
@@ -105,8 +106,8 @@ function rolloutCard(config, rollout) {
     html(
       "div",
       { class: "figures" },
-      figure("Canary failed", rate(rollout.canaryRate), rollout.canaryRate.counts),
-      figure("Stable failed", rate(rollout.stableRate), rollout.stableRate.counts),
+      figure(`Canary failed, ${span}`, rate(rollout.canaryRate), rollout.canaryRate.counts),
+      figure(`Stable failed, ${span}`, rate(rollout.stableRate), rollout.stableRate.counts),
       figure(earlier ? "Latest limit" : "Limit", `${limit.percent} %`, "of requests"),
     ),
     chart(rollout, limit, Math.max(280, main.clientWidth - CARD_EDGES)),
