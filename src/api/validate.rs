@@ -37,6 +37,15 @@ impl InvalidSpec {
         }])
     }
 
+    /// Takes pairs of field and message.
+    pub(crate) fn unless_empty(found: Vec<(String, String)>) -> Result<(), Self> {
+        let problem = |(field, message)| Problem { field, message };
+        match found.is_empty() {
+            true => Ok(()),
+            false => Err(Self(found.into_iter().map(problem).collect())),
+        }
+    }
+
     pub fn problems(&self) -> &[Problem] {
         &self.0
     }

@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 use super::connection::{ClusterArgs, block_on, namespace_name};
 use super::{Failure, Outcome};
 use crate::api::parse_duration;
-use crate::operator::{self, Settings};
+use crate::operator::{self, HostPattern, Policy, Settings};
 use crate::prometheus;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,8 +35,16 @@ pub(super) struct Args {
     /// The least important messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
+    /// A host that hooks may call besides the Services of their own namespace: HOST or *.DOMAIN,
+    /// with an optional :PORT; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_hook_host: Vec<HostPattern>,
     #[command(flatten)]
     prometheus: prometheus::Options,
+    #[command(flatten)]
+    lease: operator::LeaseOptions,
+    #[command(flatten)]
+    admission: operator::AdmissionOptions,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -66,6 +74,12 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
             reader: prometheus::Reader::new(client),
             poll_interval: args.poll_interval,
             http_addr: args.http_addr,
+            policy: Policy {
+                hook_hosts: args.allow_hook_host,
+                no_custom_queries: args.prometheus.no_custom_queries,
+            },
+            lease: args.lease,
+            admission: args.admission,
         };
         let stopped = operator::run(settings, stop).await;
         stopped.map_err(|error| Failure(error.to_string()))?;

@@ -105,7 +105,7 @@ impl Watched for Config {
     }
 }
 
-fn claim(target: &TargetRef) -> String {
+pub(super) fn claim(target: &TargetRef) -> String {
     format!("{}/{}/{}", target.group(), target.kind, target.name)
 }
 
@@ -156,7 +156,7 @@ impl Config {
     }
 
     /// Looks for its target, unless another config has the better claim to it.
-    pub fn sight(&self, lookup: &Lookup) -> Sighting {
+    pub fn sight(&self, lookup: &Lookup, is_refused: impl Fn(&Self) -> bool) -> Sighting {
         let Some(query) = self.query() else {
             return Sighting::Missing("spec.targetRef cannot be read".to_owned());
         };
@@ -165,7 +165,7 @@ impl Config {
             Err(unseen) => return unseen.into(),
         };
         let live = claimants.into_iter().filter(|other| !other.is_released());
-        match live.min_by_key(|other| other.rank()) {
+        match live.min_by_key(|other| other.rank(is_refused(other))) {
             Some(holder) if holder.uid != self.uid => Sighting::Conflict(format!(
                 "{} {} is held by CanaryConfig {}; delete one of the two configs",
                 query.target.kind, query.target.name, holder.name
@@ -176,10 +176,10 @@ impl Config {
 
     /// The lowest wins. A finalizer marks a config that is about to hold, and an invalid config
     /// that holds nothing must not stand in the way of a valid one.
-    fn rank(&self) -> impl Ord {
+    fn rank(&self, is_refused: bool) -> impl Ord {
         let claim = (
             !self.holds_target(),
-            self.plan.is_err(),
+            self.plan.is_err() || is_refused,
             !self.has_finalizer(),
         );
         (claim, self.created_at, self.name.as_str())

@@ -14,20 +14,24 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
+use super::admission::Inquiry;
 use super::agenda::Agenda;
 use super::config::{Config, ConfigKey, FINALIZER};
 use super::events::Events;
+use super::hooks::{Answered, Hooks, Questions};
 use super::http::Probes;
-use super::job::{Job, Report};
+use super::job::{Job, Part, Report};
 use super::lanes::Lanes;
+use super::leadership::{Leadership, Term};
+use super::policy::Policy;
 use super::poller::{Evidence, Poll, Poller};
 use super::retries::Retries;
 use super::server::{CallError, Server};
 use super::{joined, watch};
 use crate::analysis::Metrics;
-use crate::api::CanaryConfigStatus;
+use crate::api::{CanaryConfigStatus, InvalidSpec};
 use crate::rollout::{self, Decision, Event, Input, Sighting};
-use crate::targets::{Cache, Change, Kind, Lookup, Touched, Watch, WatchState, Watched};
+use crate::targets::{Cache, Change, Kind, Reads, Touched, Watch, WatchState, Watched};
 
 /// How many changes or decisions are handled before other tasks get a turn.
 const BATCH: usize = 64;
@@ -38,6 +42,10 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Engine {
     client: Client,
     server: Server,
+    leadership: Leadership,
+    /// None while this replica stands by.
+    term: Option<Term>,
+    policy: Arc<Policy>,
     probes: Arc<Probes>,
     cache: Cache,
     config_watches: Vec<Watch>,
@@ -46,6 +54,7 @@ pub(super) struct Engine {
     lanes: Lanes,
     events: Events,
     poller: Poller,
+    hooks: Hooks,
     jobs: JoinSet<Report>,
     watches: JoinSet<()>,
     change_sender: mpsc::Sender<(Watch, Change)>,
@@ -58,16 +67,29 @@ struct Memory {
     uid: Arc<str>,
     evidence: Option<Box<Evidence>>,
     retries: Retries,
+    hooks: Questions,
     /// Whether its unreadable status has been reported.
     complained: bool,
 }
 
 impl Engine {
-    pub fn new(client: Client, watches: Vec<Watch>, poller: Poller, probes: Arc<Probes>) -> Self {
+    pub fn new(
+        client: Client,
+        watches: Vec<Watch>,
+        poller: Poller,
+        probes: Arc<Probes>,
+        policy: Policy,
+        leadership: Leadership,
+    ) -> Self {
+        let policy = Arc::new(policy);
         let (change_sender, changes) = mpsc::channel(BATCH);
         Self {
             server: Server::new(client.clone()),
             client,
+            leadership,
+            term: None,
+            hooks: Hooks::new(Arc::clone(&policy)),
+            policy,
             probes,
             cache: Cache::new(watches.iter().any(|watch| watch.namespace.is_some())),
             config_watches: watches,
@@ -83,7 +105,11 @@ impl Engine {
         }
     }
 
-    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+    pub async fn run(
+        mut self,
+        mut inquiries: mpsc::Receiver<Inquiry>,
+        stop: impl Future<Output = ()>,
+    ) {
         let mut stop = pin!(stop);
         for watch in self.config_watches.clone() {
             self.open(watch);
@@ -95,6 +121,9 @@ impl Engine {
                 Some(report) = self.jobs.join_next() => self.finish(joined(report)),
                 Some((watch, change)) = self.changes.recv() => self.take_changes(watch, change),
                 poll = self.poller.next() => self.poll(poll),
+                Some(answered) = self.hooks.next() => self.hear(answered),
+                Some(inquiry) = inquiries.recv() => inquiry.answer(&self.cache),
+                () = self.leadership.changed_from(self.term.as_ref()) => {}
                 Some(()) = self.events.sent() => {}
                 Some(ended) = self.watches.join_next() => joined(ended),
                 () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
@@ -102,6 +131,7 @@ impl Engine {
             }
         }
         info!("stopping");
+        drop(inquiries);
         self.probes.ready.store(false, Ordering::Relaxed);
         if timeout(STOP_PATIENCE, self.drain()).await.is_err() {
             warn!("stopped with writes in flight; the next start resumes from status");
@@ -110,6 +140,7 @@ impl Engine {
 
     /// Does what is due, and returns when more will be.
     fn work(&mut self) -> Option<Instant> {
+        self.follow_leadership();
         let now = Instant::now();
         let pause_end = self.lanes.pause_end(now);
         self.agenda.wake_timers(now);
@@ -129,6 +160,21 @@ impl Engine {
         timer.into_iter().chain(pause_end).min()
     }
 
+    /// A new term starts from the cluster alone, as a new process does. A standby remembers
+    /// nothing, and so polls nothing.
+    fn follow_leadership(&mut self) {
+        if self.term.take_if(|term| !term.is_current()).is_some() {
+            self.memories.clear();
+        }
+        if self.term.is_none()
+            && let Some(term) = self.leadership.term()
+        {
+            self.server = self.server.during(term.clone());
+            self.term = Some(term);
+            self.agenda.wake_all();
+        }
+    }
+
     /// Observes, decides, and starts the writes if it is this config's turn.
     fn reconcile(&mut self, key: &ConfigKey, called: bool) {
         // It is decided again when its writes end.
@@ -139,6 +185,13 @@ impl Engine {
         let Some(config) = config.filter(|config| !config.is_released()) else {
             self.memories.remove(key);
             return self.agenda.forget(key);
+        };
+        let refusal = |config: &Config| self.policy.refusal(&key.namespace, config);
+        let lookup = self.cache.lookup(&key.namespace);
+        let target = config.sight(&lookup, |other| refusal(other).is_some());
+        let Some(term) = &self.term else {
+            // Looking is what keeps the watches open that a takeover needs.
+            return self.expect(key, lookup.finish(), None);
         };
         let uid = Arc::clone(&config.uid);
         let memory = self.memories.entry(key.clone()).or_default();
@@ -156,23 +209,37 @@ impl Engine {
             }
         };
 
-        let lookup = self.cache.lookup(&key.namespace);
-        let decision = memory.decide(config, status, &lookup);
+        let mut decision = memory.decide(config, status, target, refusal(config));
         let (sleep, now) = (decision.wake_at.map(|at| at - Utc::now()), Instant::now());
         let wake_at = sleep.map(|sleep| now + sleep.to_std().unwrap_or_default().max(MIN_SLEEP));
+        let calls = std::mem::take(&mut decision.hook_calls);
+        let call_at = memory.hooks.want(calls, status, now);
+        if decision.status.as_ref().is_none_or(|next| next == status) {
+            self.hooks.start(term, key, config, &mut memory.hooks);
+        }
         let mut job = Job::new(config, decision, &lookup);
         let retry_at = memory.retries.hold_back(&mut job, now);
 
-        let reads = lookup.finish();
-        let wake_at = wake_at.into_iter().chain(retry_at).min();
-        self.agenda.expect(key, reads.topics, wake_at);
-        for watch in reads.unopened {
-            self.open(watch);
-        }
+        let wake_at = [wake_at, retry_at, call_at].into_iter().flatten().min();
+        self.expect(key, lookup.finish(), wake_at);
         if job.is_empty() {
             self.announce(key, &uid, &job.events);
         } else if self.lanes.enter(key, job.urgent, called) {
             (self.jobs).spawn(job.run(self.server.clone(), key.clone(), uid));
+        }
+    }
+
+    fn expect(&mut self, key: &ConfigKey, reads: Reads, wake_at: Option<Instant>) {
+        self.agenda.expect(key, reads.topics, wake_at);
+        for watch in reads.unopened {
+            self.open(watch);
+        }
+    }
+
+    fn hear(&mut self, answered: Answered) {
+        if let Some(memory) = self.memories.get_mut(&answered.config) {
+            self.agenda.wake(answered.config.clone());
+            memory.hooks.record(answered, Instant::now());
         }
     }
 
@@ -185,6 +252,12 @@ impl Engine {
             self.wake(kind, touched);
         }
         self.announce(key, uid, &report.events);
+        if report.results.contains(&(Part::Status, Ok(())))
+            && let (Some(term), Some(memory)) = (&self.term, self.memories.get_mut(key))
+            && let Some(config) = self.cache.peek(&key.namespace, &key.name)
+        {
+            self.hooks.start(term, key, config, &mut memory.hooks);
+        }
         for (part, result) in &report.results {
             let memory = self.memories.get_mut(key);
             let is_news = memory.is_some_and(|memory| memory.retries.record(*part, result, now));
@@ -284,6 +357,8 @@ impl Engine {
 
     /// Lets the writes in flight end, and sends the Events that are left.
     async fn drain(&mut self) {
+        // This ends the calls to hooks, whose answers nobody would read.
+        self.memories.clear();
         while let Some(report) = self.jobs.join_next().await {
             self.finish(joined(report));
         }
@@ -299,9 +374,9 @@ impl Memory {
         &mut self,
         config: &Config,
         status: &CanaryConfigStatus,
-        lookup: &Lookup,
+        mut target: Sighting,
+        refusal: Option<InvalidSpec>,
     ) -> Decision {
-        let mut target = config.sight(lookup);
         if let Sighting::Found(target) = &mut target
             && let Some(refusal) = self.retries.route_refusal()
         {
@@ -309,14 +384,14 @@ impl Memory {
         }
         self.evidence.take_if(|evidence| !evidence.is_for(config));
         rollout::decide(&Input {
-            plan: config.plan.as_deref(),
+            plan: refusal.as_ref().map_or(config.plan.as_deref(), Err),
             generation: config.generation,
             deleted_at: config.deleted_at,
             controls: &config.controls,
             status,
             target: &target,
             metrics: (self.evidence.as_ref()).map_or(&Metrics::Unread, |read| &read.metrics),
-            hook_answers: &[],
+            hook_answers: self.hooks.answers(),
             now: Utc::now(),
         })
     }

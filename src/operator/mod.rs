@@ -2,14 +2,20 @@
 //!
 //! Watches fill a cache, and the [`engine`] decides each config whose inputs have changed. A
 //! decision becomes a [`job`], which waits its turn in the [`lanes`] and is sent to the [`server`].
+//! With a [`lease`], only the replica that has the [`leadership`] decides and writes.
 
+mod admission;
 mod agenda;
 mod config;
 mod engine;
 mod events;
+mod hooks;
 mod http;
 mod job;
 mod lanes;
+mod leadership;
+mod lease;
+mod policy;
 mod poller;
 mod preflight;
 mod retries;
@@ -29,8 +35,12 @@ use tokio::net::TcpListener;
 use tokio::task::JoinError;
 use tracing::info;
 
+pub(crate) use self::admission::Options as AdmissionOptions;
 use self::config::Config;
 use self::engine::Engine;
+use self::lease::Election;
+pub(crate) use self::lease::Options as LeaseOptions;
+pub(crate) use self::policy::{HostPattern, Policy};
 use self::poller::Poller;
 use self::server::Server;
 use crate::prometheus::Reader;
@@ -43,6 +53,9 @@ pub(crate) struct Settings {
     pub reader: Reader,
     pub poll_interval: Duration,
     pub http_addr: SocketAddr,
+    pub policy: Policy,
+    pub lease: LeaseOptions,
+    pub admission: AdmissionOptions,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,6 +74,13 @@ pub(crate) enum StartError {
     NoCrd(String),
     #[error("cannot listen on {addr}: {cause}. Choose another address with --http-addr")]
     Listen { addr: SocketAddr, cause: io::Error },
+    #[error(
+        "cannot use the Lease {lease}: {cause}. Let serin get, create and update it, or choose \
+         another with --lease-namespace and --lease-name"
+    )]
+    Lease { lease: String, cause: String },
+    #[error("{0}")]
+    Admission(String),
 }
 
 /// Runs the operator until `stop`.
@@ -89,10 +109,16 @@ pub(crate) async fn run(
     let probes = Arc::default();
     tokio::spawn(axum::serve(listener, http::router(Arc::clone(&probes))).into_future());
 
+    let inquiries = admission::serve(settings.admission).await?;
+    let election = Election::join(client.clone(), settings.lease).await?;
+
     let version = env!("CARGO_PKG_VERSION");
     info!(version, cluster = url, http = %addr, "serin has started");
     let poller = Poller::new(settings.reader, settings.poll_interval);
-    Engine::new(client, watches, poller, probes).run(stop).await;
+    let (policy, leadership) = (settings.policy, election.leadership.clone());
+    let engine = Engine::new(client, watches, poller, probes, policy, leadership);
+    engine.run(inquiries, stop).await;
+    election.leave().await;
     Ok(())
 }
 

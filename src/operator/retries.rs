@@ -29,7 +29,7 @@ impl Setback {
         let first = match self.error {
             CallError::Conflict | CallError::NotFound => FIRST_STALE_DELAY,
             CallError::Throttled { retry_after } => retry_after.max(FIRST_DELAY),
-            CallError::Refused(_) | CallError::Failed(_) => FIRST_DELAY,
+            CallError::Refused(_) | CallError::Failed(_) | CallError::Deposed(_) => FIRST_DELAY,
         };
         let longest = if urgent { MAX_URGENT_DELAY } else { MAX_DELAY };
         self.at + longest.min(first * 2u32.pow(self.failures.min(12) - 1))

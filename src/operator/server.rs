@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::explain;
+use super::leadership::{Deposed, Term};
 use crate::targets::{Kind, Object, Patch};
 
 /// Above the 10 s that an admission webhook gets by default, so that its failure is what is shown.
@@ -32,6 +33,8 @@ pub(super) enum CallError {
     /// The write may or may not have landed.
     #[error("{0}")]
     Failed(String),
+    #[error(transparent)]
+    Deposed(#[from] Deposed),
 }
 
 impl CallError {
@@ -44,11 +47,19 @@ impl CallError {
 #[derive(Clone)]
 pub(super) struct Server {
     client: Client,
+    term: Term,
 }
 
 impl Server {
     pub fn new(client: Client) -> Self {
-        Self { client }
+        let term = Term::endless();
+        Self { client, term }
+    }
+
+    /// The same server, which writes only while `term` lasts.
+    pub fn during(&self, term: Term) -> Self {
+        let client = self.client.clone();
+        Self { client, term }
     }
 
     /// `subresource` is empty or starts with a slash.
@@ -92,7 +103,7 @@ impl Server {
             .header(CONTENT_TYPE, content_type)
             .body(Body::from(body.to_string().into_bytes()));
         drop(body);
-        self.call(request).await
+        self.term.guard(self.call(request)).await?
     }
 
     async fn call(&self, request: axum::http::Result<Request<Body>>) -> Result<String, CallError> {

@@ -55,9 +55,9 @@ pub(crate) struct Options {
     #[arg(long, value_name = "LABEL")]
     pub(super) prometheus_replica_label: Vec<String>,
 
-    /// Never run the PromQL in a CanaryConfig's checks
+    /// Refuse CanaryConfigs whose checks have PromQL of their own
     #[arg(long)]
-    pub(super) no_custom_queries: bool,
+    pub(crate) no_custom_queries: bool,
 }
 
 /// Text that may hold a credential. It is checked after parsing, because clap's errors quote values.

@@ -13,7 +13,7 @@ mod knative;
 mod object;
 mod patch;
 
-pub(crate) use cache::{Cache, Change, Lookup, Topic, Touched, Watch, WatchState};
+pub(crate) use cache::{Cache, Change, Lookup, Reads, Topic, Touched, Watch, WatchState};
 pub(crate) use object::{Kind, Meta, Object, Watched, erase};
 pub(crate) use patch::{Edit, Patch};
 

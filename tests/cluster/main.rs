@@ -4,5 +4,6 @@ mod cli;
 mod crd;
 mod knative;
 mod manifests;
+mod safety;
 mod startup;
 mod support;

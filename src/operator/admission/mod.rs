@@ -1,0 +1,256 @@
+//! The admission guard: a mutating webhook that keeps a deploy from unpinning the traffic.
+//!
+//! It never denies. Whatever it cannot read, or is not sure of, passes unchanged and is left to
+//! the engine, which undoes it a moment later.
+
+mod repin;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
+use tracing::info;
+
+use self::repin::{Pins, repin};
+use super::StartError;
+use super::config::{Config, ConfigKey, claim};
+use crate::api::TargetRef;
+use crate::targets::{Cache, Patch};
+use crate::traffic::{Percent, Spelling, StoredEntry, Traffic};
+
+/// The kinds whose `spec.traffic` can follow the latest revision, by group and name.
+const GUARDED: &[(&str, &str, Spelling)] = &[
+    ("serving.knative.dev", "Service", Spelling::Explicit),
+    ("elpio.io", "ElpioService", Spelling::NameOnly),
+];
+/// A review holds an object twice, and the API server takes none over 3 MiB.
+const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
+const MAX_REVIEWS: usize = 8;
+const MAX_ENTRIES: usize = 1000;
+const READ_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "admission")]
+pub(crate) struct Options {
+    /// Serve the admission guard here, at /guard, so that a deploy cannot unpin the traffic
+    #[arg(long, value_name = "ADDRESS", requires_all = ["admission_cert", "admission_key"])]
+    admission_addr: Option<SocketAddr>,
+    /// A PEM file with the guard's certificate chain; it is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "admission_addr")]
+    admission_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's key
+    #[arg(long, value_name = "FILE", requires = "admission_addr")]
+    admission_key: Option<PathBuf>,
+}
+
+/// Asks the engine, which has the configs, whether one of them holds a target.
+pub(super) struct Inquiry {
+    namespace: Arc<str>,
+    target: TargetRef,
+    uid: String,
+    reply: oneshot::Sender<(ConfigKey, Pins)>,
+}
+
+impl Inquiry {
+    /// Dropping it unanswered says that none does.
+    pub fn answer(self, cache: &Cache) {
+        let configs = (cache.lookup(&self.namespace)).children::<Config>(&claim(&self.target));
+        let held = configs.unwrap_or_default().into_iter().find_map(|config| {
+            let status = config.status.as_ref().ok()?;
+            let holds = status.target.as_ref()?.uid == self.uid && config.deleted_at.is_none();
+            let progress = status.progress.as_ref();
+            let pins = Pins {
+                stable: status.stable_revision.clone()?,
+                canary: progress.and(status.canary_revision.clone()),
+                tag: progress.and_then(|progress| progress.tag.clone()),
+            };
+            holds.then(|| (config.name.as_str().into(), pins))
+        });
+        if let Some((name, pins)) = held {
+            let namespace = self.namespace;
+            // An error means that the API server has stopped waiting.
+            let _ = self.reply.send((ConfigKey { namespace, name }, pins));
+        }
+    }
+}
+
+/// Starts the guard if it was asked for, and returns its inquiries.
+pub(super) async fn serve(options: Options) -> Result<mpsc::Receiver<Inquiry>, StartError> {
+    let (engine, inquiries) = mpsc::channel(MAX_REVIEWS);
+    let files = options.admission_cert.zip(options.admission_key);
+    let Some((addr, (certificate, key))) = options.admission_addr.zip(files) else {
+        return Ok(inquiries);
+    };
+    let acceptor = tls::acceptor(certificate, key).map_err(StartError::Admission)?;
+    let listener = TcpListener::bind(addr).await.map_err(|cause| {
+        let advice = "Choose another address with --admission-addr";
+        StartError::Admission(format!("cannot listen on {addr}: {cause}. {advice}"))
+    })?;
+    info!(addr = %listener.local_addr().unwrap_or(addr), "the admission guard listens");
+    let listener = tls::Listener::new(listener, acceptor);
+    tokio::spawn(axum::serve(listener, router(engine)).into_future());
+    Ok(inquiries)
+}
+
+struct Guard {
+    engine: mpsc::Sender<Inquiry>,
+    /// Bounds the memory that bodies take.
+    readers: Semaphore,
+}
+
+fn router(engine: mpsc::Sender<Inquiry>) -> Router {
+    let readers = Semaphore::new(MAX_REVIEWS);
+    let guard = Arc::new(Guard { engine, readers });
+    Router::new()
+        .route("/guard", post(review))
+        .with_state(guard)
+}
+
+#[derive(Deserialize)]
+struct Review<T> {
+    request: T,
+}
+
+#[derive(Deserialize)]
+struct Id {
+    uid: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Update {
+    kind: GroupVersionKind,
+    namespace: Arc<str>,
+    name: String,
+    sub_resource: Option<String>,
+    object: Object,
+    old_object: Object,
+    options: Option<WriteOptions>,
+}
+
+#[derive(Deserialize)]
+struct GroupVersionKind {
+    group: String,
+    version: String,
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Identity,
+    spec: Spec,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    uid: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    traffic: Option<Vec<StoredEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WriteOptions {
+    field_manager: Option<String>,
+}
+
+impl Object {
+    /// With Knative's defaults, since its own webhook may come before or after this one.
+    fn traffic(&self) -> Option<Traffic> {
+        let entries = self.spec.traffic.as_deref().unwrap_or_default();
+        (entries.len() <= MAX_ENTRIES).then(|| Traffic::from_stored(entries).ok())?
+    }
+}
+
+async fn review(
+    State(guard): State<Arc<Guard>>,
+    body: Body,
+) -> Result<Json<Value>, (StatusCode, &'static str)> {
+    let read = async {
+        let slot = guard.readers.acquire().await;
+        (slot, to_bytes(body, MAX_REVIEW_BYTES).await)
+    };
+    let late = (StatusCode::REQUEST_TIMEOUT, "a review must arrive in 5s\n");
+    let (_slot, body) = timeout(READ_PATIENCE, read).await.map_err(|_| late)?;
+    let body = body.map_err(|_| (StatusCode::PAYLOAD_TOO_LARGE, "a review may have 7 MiB\n"))?;
+    let id = serde_json::from_slice::<Review<Id>>(&body);
+    let id = id.map_err(|_| (StatusCode::BAD_REQUEST, "this is not an AdmissionReview\n"))?;
+
+    let mut response = match serde_json::from_slice::<Review<Update>>(&body) {
+        Ok(update) => guard.mutation(update.request).await.unwrap_or_default(),
+        Err(_) => Value::Null,
+    };
+    (response["uid"], response["allowed"]) = (id.request.uid.into(), true.into());
+    let version = "admission.k8s.io/v1";
+    Ok(Json(
+        json!({"apiVersion": version, "kind": "AdmissionReview", "response": response}),
+    ))
+}
+
+impl Guard {
+    /// The patch and the warning for `update`, if it needs them.
+    async fn mutation(&self, update: Update) -> Option<Value> {
+        let GroupVersionKind {
+            group,
+            version,
+            kind,
+        } = update.kind;
+        let (.., spelling) = GUARDED.iter().find(|it| it.0 == group && it.1 == kind)?;
+        // This replica may not yet have seen the deletion for which the leader unpins.
+        let manager = update.options.and_then(|options| options.field_manager);
+        let is_own = manager.as_deref() == Some(Patch::MANAGER);
+        if is_own || update.sub_resource.is_some_and(|name| !name.is_empty()) {
+            return None;
+        }
+        let (written, stored) = (update.object.traffic()?, update.old_object.traffic()?);
+        if written.floating_share() == Percent::NONE {
+            return None;
+        }
+        let (reply, held) = oneshot::channel();
+        let inquiry = Inquiry {
+            namespace: update.namespace,
+            target: TargetRef {
+                api_version: format!("{group}/{version}"),
+                kind,
+                name: update.name,
+                rule: None,
+            },
+            uid: update.old_object.metadata.uid?,
+            reply,
+        };
+        self.engine.send(inquiry).await.ok()?;
+        let (config, pins) = held.await.ok()?;
+
+        let traffic = repin(&written, &stored, &pins)?;
+        info!(%config, writer = manager, "kept a write from unpinning the traffic");
+        let entries = traffic.to_stored(*spelling);
+        let patch = json!([{"op": "add", "path": "/spec/traffic", "value": entries}]);
+        Some(json!({
+            "patchType": "JSONPatch",
+            "patch": BASE64_STANDARD.encode(patch.to_string()),
+            "warnings": [format!(
+                "serin kept spec.traffic pinned ({traffic}): CanaryConfig {} rolls out new \
+                 revisions, so leave spec.traffic out of the manifest",
+                config.name
+            )],
+        }))
+    }
+}

@@ -1,0 +1,111 @@
+//! What could block a rollback, or leave it nothing to land on.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use serin_testbed::{Behaviour, condition, eventually};
+
+use super::{V1, V2, V3, split, steer};
+use crate::support::{Scene, assert_mentions, named, wait_for_traffic};
+
+const MIN_SCALE: &str = "autoscaling.knative.dev/min-scale";
+
+#[tokio::test]
+async fn leaves_the_traffic_until_a_stable_that_cannot_serve_recovers() -> Result<()> {
+    let scene = Scene::new("no-stable").await?;
+    let shop = scene.shop(json!({})).await?;
+    shop.service.push_revision(Behaviour::healthy()).await?;
+    shop.config.wait_for_step(V2, 50).await?;
+
+    shop.service.revision(V1).crash()?;
+    let status = (shop.config.wait_for_phase("Paused", "StableUnavailable")).await?;
+    assert_mentions(status["message"].clone(), &[V1, "serin promote"]);
+    steer(&scene, &shop.config, "abort", "").await?;
+
+    (shop
+        .config
+        .wait_for_phase("RollingBack", "StableUnavailable"))
+    .await?;
+    assert_eq!(
+        condition(&shop.config.get().await?, "Stalled")["status"],
+        "True"
+    );
+    assert_eq!(
+        shop.config.wait_for_event("StableUnavailable").await?["type"],
+        "Warning"
+    );
+    assert_eq!(shop.service.traffic().await?, split(50));
+
+    shop.service.revision(V1).recover()?;
+    shop.config
+        .expect_end(V2, "Aborted", "AbortedByUser")
+        .await?;
+    assert_eq!(shop.service.traffic().await?, json!([named(V1, 100)]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn parks_an_entry_that_would_freeze_a_rollback_and_puts_it_back() -> Result<()> {
+    let scene = Scene::new("parked").await?;
+    let (_serin, service) = tokio::try_join!(scene.operator().start(), scene.service("shop"))?;
+    service.push_revision(Behaviour::healthy()).await?;
+    let old = json!({"revisionName": V1, "latestRevision": false, "percent": 0, "tag": "old"});
+    let theirs = json!([named(V2, 100), old]);
+    service.set_traffic(theirs.clone()).await?;
+    let config = scene.declare("shop", json!({})).await?;
+    config.wait_for_phase("Idle", "AwaitingRevision").await?;
+    service.push_revision(Behaviour::healthy()).await?;
+    config.wait_for_step(V3, 50).await?;
+
+    service.revision(V1).crash()?;
+    let frozen = |service: &Value| condition(service, "RoutesReady")["status"] == "False";
+    service.wait_for("the Route to freeze", frozen).await?;
+    steer(&scene, &config, "abort", "").await?;
+
+    config.expect_end(V3, "Aborted", "AbortedByUser").await?;
+    assert_eq!(service.send(10).await?.requests(V2), 10);
+    let event = config.wait_for_event("EntryRemoved").await?;
+    assert_mentions(event["message"].clone(), &[V1, "tag old"]);
+    service.revision(V1).recover()?;
+    wait_for_traffic(&service, theirs).await
+}
+
+#[tokio::test]
+async fn warms_the_canary_for_each_step_and_restores_the_scales_after_a_kill() -> Result<()> {
+    let scene = Scene::new("warm").await?;
+    let mut shop = scene.shop(json!({"warmUp": true})).await?;
+    let revision = async |name| {
+        (scene
+            .testbed
+            .get("serving.knative.dev/v1", "Revision", &scene.namespace, name))
+        .await
+    };
+    let busy = format!("{MIN_SCALE}=4");
+    (scene.kubectl(&["annotate", "revisions.serving.knative.dev", V1, &busy])).await?;
+    let scaled = |stable: &Value| stable["status"]["actualReplicas"] == 4;
+    eventually("stable to scale", || revision(V1), scaled).await?;
+
+    let mut template = Behaviour::healthy().template("shop", 2);
+    template["metadata"] = json!({"annotations": {MIN_SCALE: "1"}});
+    (shop.service.patch(json!({"spec": {"template": template}}))).await?;
+
+    shop.config.wait_for_step(V2, 50).await?;
+    let full = json!({"needed": 4, "ready": 4});
+    let ready = |status: &Value| status["capacity"] == json!({"canary": full, "stable": full});
+    shop.config.wait_for("capacity for 100 %", ready).await?;
+    let event = shop.config.wait_for_event("AwaitingCapacity").await?;
+    assert_mentions(event["message"].clone(), &[V2, "of the 2 ready replicas"]);
+
+    shop.serin.kill().await?;
+    steer(&scene, &shop.config, "abort", "").await?;
+    shop.serin = scene.operator().start().await?;
+    let status = shop
+        .config
+        .expect_end(V2, "Aborted", "AbortedByUser")
+        .await?;
+    assert_eq!(status["capacity"], Value::Null);
+    for (name, scale) in [(V2, "1"), (V1, "4")] {
+        let restored = |it: &Value| it["metadata"]["annotations"][MIN_SCALE] == scale;
+        eventually("the scale to be restored", || revision(name), restored).await?;
+    }
+    Ok(())
+}
