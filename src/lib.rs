@@ -11,9 +11,10 @@ pub mod analysis;
 pub mod api;
 #[doc(hidden)]
 pub mod cli;
+mod fission_configs;
 mod import;
 mod operator;
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code)]
 mod prometheus;
 pub mod rollout;
 mod targets;

@@ -29,6 +29,9 @@ pub(super) struct Args {
     /// A namespace to serve; may be repeated [default: all]
     #[arg(short, long, value_delimiter = ',', value_parser = namespace_name)]
     namespace: Vec<String>,
+    /// Also run Fission's CanaryConfigs, in place of its canary manager
+    #[arg(long)]
+    fission_configs: bool,
     /// How the log is written to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -74,6 +77,7 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
             reader: prometheus::Reader::new(client),
             poll_interval: args.poll_interval,
             http_addr: args.http_addr,
+            fission_configs: args.fission_configs,
             policy: Policy {
                 hook_hosts: args.allow_hook_host,
                 no_custom_queries: args.prometheus.no_custom_queries,

@@ -38,11 +38,14 @@ use tracing::info;
 pub(crate) use self::admission::Options as AdmissionOptions;
 use self::config::Config;
 use self::engine::Engine;
+pub(crate) use self::leadership::Leadership;
 use self::lease::Election;
 pub(crate) use self::lease::Options as LeaseOptions;
 pub(crate) use self::policy::{HostPattern, Policy};
 use self::poller::Poller;
-use self::server::Server;
+pub(crate) use self::server::{CallError, Server};
+pub(crate) use self::watch::follow;
+use crate::fission_configs;
 use crate::prometheus::Reader;
 use crate::targets::{Watch, Watched};
 
@@ -53,6 +56,7 @@ pub(crate) struct Settings {
     pub reader: Reader,
     pub poll_interval: Duration,
     pub http_addr: SocketAddr,
+    pub fission_configs: bool,
     pub policy: Policy,
     pub lease: LeaseOptions,
     pub admission: AdmissionOptions,
@@ -115,9 +119,17 @@ pub(crate) async fn run(
     let version = env!("CARGO_PKG_VERSION");
     info!(version, cluster = url, http = %addr, "serin has started");
     let poller = Poller::new(settings.reader, settings.poll_interval);
+    let places = watches
+        .iter()
+        .map(|watch| watch.namespace.clone())
+        .collect();
+    let fission = fission_configs::run(client.clone(), places, election.leadership.clone());
     let (policy, leadership) = (settings.policy, election.leadership.clone());
     let engine = Engine::new(client, watches, poller, probes, policy, leadership);
-    engine.run(inquiries, stop).await;
+    tokio::select! {
+        () = engine.run(inquiries, stop) => {}
+        never = fission, if settings.fission_configs => match never {},
+    }
     election.leave().await;
     Ok(())
 }

@@ -20,7 +20,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const MAX_MESSAGE_LENGTH: usize = 500;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum CallError {
+pub(crate) enum CallError {
     #[error("the object has changed meanwhile")]
     Conflict,
     #[error("it was not found")]
@@ -45,7 +45,7 @@ impl CallError {
 }
 
 #[derive(Clone)]
-pub(super) struct Server {
+pub(crate) struct Server {
     client: Client,
     term: Term,
 }
@@ -79,6 +79,11 @@ impl Server {
     pub async fn create(&self, path: &str, body: Value) -> Result<(), CallError> {
         let created = self.write(Method::POST, path, "application/json", body);
         created.await.map(drop)
+    }
+
+    pub async fn delete(&self, path: &str, options: Value) -> Result<(), CallError> {
+        let deleted = self.write(Method::DELETE, path, "application/json", options);
+        deleted.await.map(drop)
     }
 
     pub async fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Object, CallError> {

@@ -30,7 +30,7 @@ const REFUSAL_GRACE: Duration = Duration::from_secs(3);
 const CALM: Duration = Duration::from_secs(60);
 
 /// Reports changes until nobody listens.
-pub(super) async fn follow(client: Client, watch: Watch, changes: Sender<(Watch, Change)>) {
+pub(crate) async fn follow(client: Client, watch: Watch, changes: Sender<(Watch, Change)>) {
     let api = match &watch.namespace {
         Some(namespace) => Api::namespaced_with(client, namespace, &watch.kind),
         None => Api::all_with(client, &watch.kind),

@@ -1,0 +1,291 @@
+//! Watching both kinds, and sending what [`plan`] asks for.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use kube::Client;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tracing::{debug, info, warn};
+
+use super::mirror::{Standing, Status};
+use super::objects::{Metadata, Namesake, Original};
+use super::plan::{Write, plan, refusal};
+use crate::operator::{CallError, Leadership, Server, follow};
+use crate::targets::{Cache, Change, Edit, Patch, Watch, WatchState, Watched};
+
+const MAX_IN_FLIGHT: usize = 4;
+const MAX_WAITING_CHANGES: usize = 64;
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+
+/// Namespace and name.
+type Key = (Arc<str>, Arc<str>);
+
+/// Serves these namespaces, where none stands for all, whenever this process leads.
+pub(crate) async fn run(
+    client: Client,
+    namespaces: Vec<Option<Arc<str>>>,
+    leadership: Leadership,
+) -> Infallible {
+    loop {
+        let term = leadership.elected().await;
+        let server = Server::new(client.clone()).during(term.clone());
+        let Err(_deposed) = term.guard(serve(&client, &server, &namespaces)).await;
+    }
+}
+
+async fn serve(client: &Client, server: &Server, namespaces: &[Option<Arc<str>>]) -> Infallible {
+    let (sender, mut changes) = mpsc::channel(MAX_WAITING_CHANGES);
+    let mut watches: FuturesUnordered<_> = (namespaces.iter())
+        .flat_map(|namespace| watches(namespace.clone()))
+        .map(|watch| follow(client.clone(), watch, sender.clone()))
+        .collect();
+    let mut queue = Queue::new(namespaces.iter().any(Option::is_some));
+    let (mut writes, mut timers) = (FuturesUnordered::new(), FuturesUnordered::new());
+    loop {
+        while writes.len() < MAX_IN_FLIGHT
+            && let Some(key) = queue.next()
+        {
+            writes.push(async move { (settle(server, &key).await, key) });
+        }
+        tokio::select! {
+            Some((watch, change)) = changes.recv() => queue.take(&watch, change),
+            Some((result, key)) = writes.next() => {
+                if let Some(delay) = queue.finish(&key, result) {
+                    timers.push(async move { (sleep(delay).await, key) });
+                }
+            }
+            Some(((), key)) = timers.next() => queue.retry(key),
+            Some(()) = watches.next() => {}
+        }
+    }
+}
+
+fn watches(namespace: Option<Arc<str>>) -> [Watch; 2] {
+    [Original::kind(), Namesake::kind()].map(|kind| Watch {
+        kind,
+        namespace: namespace.clone(),
+    })
+}
+
+/// The names that may need a write. The cache only tells which do; see [`settle`].
+struct Queue {
+    cache: Cache,
+    namespaced: bool,
+    due: BTreeSet<Key>,
+    /// Those whose watches cannot yet say what exists.
+    parked: BTreeSet<Key>,
+    /// Those being written, and whether they have changed since that began.
+    busy: HashMap<Key, bool>,
+    failures: HashMap<Key, u32>,
+    sleeping: HashSet<Key>,
+}
+
+impl Queue {
+    fn new(namespaced: bool) -> Self {
+        Self {
+            cache: Cache::new(namespaced),
+            namespaced,
+            due: BTreeSet::new(),
+            parked: BTreeSet::new(),
+            busy: HashMap::new(),
+            failures: HashMap::new(),
+            sleeping: HashSet::new(),
+        }
+    }
+
+    fn take(&mut self, watch: &Watch, change: Change) {
+        let touched = self.cache.apply(watch, change);
+        self.due.extend(touched.objects);
+        let Some(state) = touched.state else {
+            return;
+        };
+        self.due.append(&mut self.parked);
+        match state {
+            _ if watch.kind != Original::kind() => {}
+            WatchState::Absent => warn!("{}. serin needs no restart afterwards", watch.absent()),
+            WatchState::Forbidden => warn!("{}", watch.forbidden()),
+            WatchState::Ready | WatchState::Syncing => {
+                let namespace = watch.namespace.as_deref();
+                info!(namespace, "running Fission's CanaryConfigs");
+            }
+        }
+    }
+
+    fn next(&mut self) -> Option<Key> {
+        while let Some(key) = self.due.pop_first() {
+            let (namespace, name) = &key;
+            let states = watches(self.namespaced.then(|| Arc::clone(namespace)))
+                .map(|watch| self.cache.state(&watch));
+            let (original, ours) = (
+                self.cache.peek(namespace, name),
+                self.cache.peek(namespace, name),
+            );
+            if let Some(changed) = self.busy.get_mut(&key) {
+                *changed = true;
+            } else if !matches!(
+                states,
+                [WatchState::Ready | WatchState::Absent, WatchState::Ready]
+            ) {
+                self.parked.insert(key);
+            } else if plan(original, ours, Utc::now()).is_some() {
+                self.busy.insert(key.clone(), false);
+                return Some(key);
+            } else {
+                self.failures.remove(&key);
+            }
+        }
+        None
+    }
+
+    /// Returns when to try again, unless that is already arranged.
+    fn finish(&mut self, key: &Key, result: Result<(), CallError>) -> Option<Duration> {
+        if self.busy.remove(key) == Some(true) {
+            self.due.insert(key.clone());
+        }
+        let Err(error) = result else {
+            self.failures.remove(key);
+            return None;
+        };
+        let config = format!("{}/{}", key.0, key.1);
+        match error {
+            CallError::Conflict => debug!(config, "a Fission config has changed meanwhile"),
+            _ => warn!(
+                config,
+                "cannot serve a Fission config; trying again: {error}"
+            ),
+        }
+        let failures = self.failures.entry(key.clone()).or_default();
+        let mut delay = MAX_DELAY.min(FIRST_DELAY * 2u32.pow((*failures).min(8)));
+        *failures = failures.saturating_add(1);
+        if let CallError::Throttled { retry_after } = error {
+            delay = delay.max(retry_after);
+        }
+        self.sleeping.insert(key.clone()).then_some(delay)
+    }
+
+    fn retry(&mut self, key: Key) {
+        self.sleeping.remove(&key);
+        self.due.insert(key);
+    }
+}
+
+/// Reads the pair afresh, since two watches lag differently: on an old copy of one, a rollout that
+/// has ended would start again, or a new one would be deleted.
+async fn settle(server: &Server, key: &Key) -> Result<(), CallError> {
+    // A twin is deleted after its original has ended, so in this order it is never missed alone.
+    let ours = read::<Namesake>(server, key).await?;
+    let original = read::<Original>(server, key).await?;
+    let Some(write) = plan(original.as_ref(), ours.as_ref(), Utc::now()) else {
+        return Ok(());
+    };
+    let twin = ours.and_then(|ours| ours.0);
+    let writer = Writer {
+        server,
+        key,
+        original: original.as_ref().map(|original| &original.metadata),
+        twin: twin.as_ref().map(|twin| &twin.metadata),
+    };
+    let is_of_twin = !matches!(write, Write::Report(..));
+    let result = writer.send(write).await;
+    if let (Err(CallError::Refused(cause)), true) = (&result, is_of_twin)
+        && let Some(report) = original
+            .as_ref()
+            .and_then(|it| refusal(it, cause, Utc::now()))
+    {
+        writer.send(report).await?;
+    }
+    result
+}
+
+async fn read<T: Watched>(
+    server: &Server,
+    (namespace, name): &Key,
+) -> Result<Option<T>, CallError> {
+    let path = format!("{}/{name}", T::kind().path(Some(namespace)));
+    match server.read(&path).await {
+        Ok(json) => T::trim(&json)
+            .map(Some)
+            .map_err(|error| CallError::Failed(format!("the reply cannot be read: {error}"))),
+        Err(CallError::NotFound) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Each write lands only on the version that was read.
+struct Writer<'a> {
+    server: &'a Server,
+    key: &'a Key,
+    original: Option<&'a Metadata>,
+    twin: Option<&'a Metadata>,
+}
+
+impl Writer<'_> {
+    async fn send(&self, write: Write) -> Result<(), CallError> {
+        let (server, (namespace, name)) = (self.server, self.key);
+        let config = format!("{namespace}/{name}");
+        let twins = Namesake::kind().path(Some(namespace));
+        match write {
+            Write::Create(manifest) => {
+                server.create(&twins, manifest).await?;
+                info!(config, "took over a Fission config");
+            }
+            Write::Update(spec) => {
+                let edit = Edit::Json(vec![json!({"op": "add", "path": "/spec", "value": spec})]);
+                self.patch::<Namesake>(self.twin, edit, "").await?;
+            }
+            Write::Delete => {
+                let twin = self.twin.ok_or(CallError::NotFound)?;
+                let seen = json!({"uid": twin.uid, "resourceVersion": twin.resource_version});
+                let (path, options) = (format!("{twins}/{name}"), json!({"preconditions": seen}));
+                server.delete(&path, options).await?;
+            }
+            Write::Report(report, status) => {
+                self.report(status).await?;
+                if let Standing::Blocked(reason) = report.standing {
+                    warn!(config, reason, "in a Fission config: {}", report.message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn report(&self, status: Status) -> Result<(), CallError> {
+        let edit = |status: &Status| Edit::Merge(json!({"status": status.to_json()}));
+        match self
+            .patch::<Original>(self.original, edit(&status), "/status")
+            .await
+        {
+            // Fission's older CRDs have no status subresource.
+            Err(CallError::NotFound) => {
+                let edit = edit(&status.without_generations());
+                self.patch::<Original>(self.original, edit, "").await
+            }
+            result => result,
+        }
+    }
+
+    async fn patch<T: Watched>(
+        &self,
+        seen: Option<&Metadata>,
+        edit: Edit,
+        subresource: &str,
+    ) -> Result<(), CallError> {
+        let seen = seen.ok_or(CallError::NotFound)?;
+        let patch = Patch {
+            kind: T::kind(),
+            name: seen.name.clone(),
+            resource_version: seen.resource_version.clone(),
+            edit,
+        };
+        let patched = self.server.patch(&self.key.0, patch, subresource).await;
+        patched.map(drop)
+    }
+}

@@ -1,0 +1,14 @@
+//! A replacement for Fission's canary manager: `serin run --fission-configs`.
+//!
+//! Each `fission.io/v1` CanaryConfig that has not ended (the *original*) gets one of serin's with
+//! the same name (its *twin*), which the engine runs like any other. [`plan`] says what to write
+//! for one such pair, [`mirror`] words the original's status, and [`controller`] does the I/O.
+
+mod controller;
+mod mirror;
+mod objects;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use controller::run;

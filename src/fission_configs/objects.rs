@@ -1,0 +1,145 @@
+//! What is kept of Fission's CanaryConfigs and of serin's.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::mirror::{Report, Status};
+use crate::api::{CanaryConfigSpec, CanaryConfigStatus, Time};
+use crate::import::{ImportError, fission};
+use crate::targets::{Kind, Watched, erase};
+
+static ORIGINAL: Kind = Kind {
+    group: "fission.io",
+    version: "v1",
+    name: "CanaryConfig",
+    plural: "canaryconfigs",
+    remedy: "install Fission",
+    trim: erase::<Original>,
+};
+
+static NAMESAKE: Kind = Kind {
+    group: "serin.dev",
+    version: "v1alpha1",
+    remedy: "install the CRD with `serin crds | kubectl apply --server-side -f -`",
+    trim: erase::<Namesake>,
+    ..ORIGINAL
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Metadata {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub deletion_timestamp: Option<Time>,
+    finalizers: Vec<String>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Owner {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+    controller: bool,
+}
+
+/// One of Fission's.
+#[derive(Debug)]
+pub(super) struct Original {
+    pub metadata: Metadata,
+    pub status: Status,
+    pub spec: Result<Box<CanaryConfigSpec>, ImportError>,
+}
+
+/// One of serin's. It has a twin's part only if one of Fission's, of the same name, controls it.
+#[derive(Debug)]
+pub(super) struct Namesake(pub Option<Box<Twin>>);
+
+#[derive(Debug)]
+pub(super) struct Twin {
+    pub metadata: Metadata,
+    pub original_uid: String,
+    /// None if it cannot be read.
+    pub spec: Option<CanaryConfigSpec>,
+    /// What its status means for the original.
+    pub report: Report,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    metadata: Metadata,
+}
+
+impl Watched for Original {
+    fn kind() -> &'static Kind {
+        &ORIGINAL
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let object: Value = serde_json::from_str(json)?;
+        Ok(Self {
+            metadata: Metadata::deserialize(&object["metadata"])?,
+            status: Status::read(&object["status"]),
+            spec: fission::convert(&object).map(|converted| Box::new(converted.spec)),
+        })
+    }
+}
+
+impl Watched for Namesake {
+    fn kind() -> &'static Kind {
+        &NAMESAKE
+    }
+
+    fn trim(json: &str) -> serde_json::Result<Self> {
+        let Head { metadata } = serde_json::from_str(json)?;
+        let owner = metadata.owner_references.iter().find(|owner| {
+            owner.controller
+                && owner.name == metadata.name
+                && owner.kind == ORIGINAL.name
+                && owner.api_version == ORIGINAL.api_version()
+        });
+        let Some(original_uid) = owner.map(|owner| owner.uid.clone()) else {
+            return Ok(Self(None));
+        };
+        let object: Value = serde_json::from_str(json)?;
+        let spec = CanaryConfigSpec::deserialize(&object["spec"]).ok();
+        let status = CanaryConfigStatus::deserialize(&object["status"]).unwrap_or_default();
+        let canary = object["spec"]["canaryRevision"].as_str();
+        Ok(Self(Some(Box::new(Twin {
+            report: Report::of(&status, canary.unwrap_or_default()),
+            metadata,
+            original_uid,
+            spec,
+        }))))
+    }
+}
+
+impl Original {
+    /// Whether it is being deleted with `--cascade=orphan`.
+    pub fn is_orphaning(&self) -> bool {
+        let finalizers = &self.metadata.finalizers;
+        self.metadata.deletion_timestamp.is_some() && finalizers.iter().any(|it| it == "orphan")
+    }
+
+    /// Labels and annotations are not copied: a GitOps tool would take the twin for its own.
+    pub fn twin(&self, spec: &CanaryConfigSpec) -> Value {
+        let Metadata { name, uid, .. } = &self.metadata;
+        let owner = json!({
+            "apiVersion": ORIGINAL.api_version(),
+            "kind": ORIGINAL.name,
+            "name": name,
+            "uid": uid,
+            "controller": true,
+        });
+        json!({
+            "apiVersion": NAMESAKE.api_version(),
+            "kind": NAMESAKE.name,
+            "metadata": {"name": name, "ownerReferences": [owner]},
+            "spec": spec,
+        })
+    }
+}
