@@ -5,6 +5,7 @@ mod connection;
 mod control;
 mod crds;
 mod dashboard;
+mod doctor;
 mod feed;
 mod history;
 mod import;
@@ -50,6 +51,8 @@ enum Command {
     Dashboard(dashboard::Args),
     /// Wait for the result of the revision that was just deployed
     Wait(wait::Args),
+    /// Find out why a rollout does not move, and how to mend it
+    Doctor(Box<doctor::Args>),
     /// Let a step that waits for approval go on
     Approve(control::Args),
     /// Take no further step; the canary is still judged
@@ -97,6 +100,7 @@ pub fn main() -> ExitCode {
         Command::History(args) => block_on(history::run(args, &cluster)),
         Command::Dashboard(args) => block_on(dashboard::run(args, &cluster)),
         Command::Wait(args) => block_on(wait::run(args, &cluster)),
+        Command::Doctor(args) => block_on(doctor::run(*args, &cluster)),
         Command::Approve(args) => control(Verb::Approve, args),
         Command::Pause(args) => control(Verb::Pause, args),
         Command::Resume(args) => control(Verb::Resume, args),

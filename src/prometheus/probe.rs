@@ -26,23 +26,15 @@ pub(crate) async fn probe(
     candidates: &[Preset],
     revisions: &[RevisionName],
 ) -> Vec<Probe> {
-    let subject = Arc::new(Subject {
-        namespace: namespace.into(),
-        revisions: Vec::from_iter(revisions.iter().map(|name| (Side::Stable, name.clone()))),
-    });
     let mut probes: Vec<Probe> = Vec::new();
-    for source in presets::sources(&plan.metrics, candidates) {
-        let earlier = probes.last().filter(|last| last.preset == source.preset);
+    for scope in scopes(namespace, plan, candidates, revisions) {
+        let earlier = probes
+            .last()
+            .filter(|last| last.preset == scope.source.preset);
         if earlier.is_some_and(|earlier| earlier.series != Ok(0)) {
             continue;
         }
         let is_fallback = earlier.is_some();
-        let scope = Scope {
-            source: Arc::new(source),
-            subjects: vec![Arc::clone(&subject)],
-            start: -LOOKBACK,
-            end: None,
-        };
         let surveys = scope.survey(client).await;
         let series = surveys.map(|surveys| surveys.iter().map(|survey| survey.series).sum());
         if is_fallback {
@@ -58,4 +50,35 @@ pub(crate) async fn probe(
         });
     }
     probes
+}
+
+/// The preset and the PromQL of each source that the plan would try. Nothing is sent.
+pub(crate) fn queries(
+    namespace: &str,
+    plan: &Plan,
+    candidates: &[Preset],
+    revisions: &[RevisionName],
+) -> Vec<(String, String)> {
+    let scopes = scopes(namespace, plan, candidates, revisions).into_iter();
+    Vec::from_iter(scopes.map(|scope| (scope.source.preset.clone(), scope.describe())))
+}
+
+fn scopes(
+    namespace: &str,
+    plan: &Plan,
+    candidates: &[Preset],
+    revisions: &[RevisionName],
+) -> Vec<Scope> {
+    let subject = Arc::new(Subject {
+        namespace: namespace.into(),
+        revisions: Vec::from_iter(revisions.iter().map(|name| (Side::Stable, name.clone()))),
+    });
+    let scope = |source| Scope {
+        source: Arc::new(source),
+        subjects: vec![Arc::clone(&subject)],
+        start: -LOOKBACK,
+        end: None,
+    };
+    let sources = presets::sources(&plan.metrics, candidates);
+    sources.into_iter().map(scope).collect()
 }

@@ -4,6 +4,7 @@
 //! lay them out.
 
 mod advice;
+mod checkup;
 #[cfg(test)]
 pub(super) mod fixtures;
 mod model;
@@ -17,7 +18,9 @@ mod transcript;
 mod words;
 
 pub(super) use advice::Invocation;
+pub(super) use checkup::{Finding, Grade, checkup_page};
 pub(super) use model::{Detail, Summary};
 pub(super) use pages::{history_page, list_page, status_page};
 pub(super) use text::{Screen, is_unprintable, printable};
 pub(super) use transcript::Transcript;
+pub(super) use words::ago;

@@ -96,7 +96,7 @@ pub(super) fn span(duration: Duration) -> String {
     format_duration(Duration::from_secs(seconds - seconds % unit))
 }
 
-pub(super) fn ago(then: Time, now: Time) -> String {
+pub(crate) fn ago(then: Time, now: Time) -> String {
     format!("{} ago", span(between(then, now)))
 }
 

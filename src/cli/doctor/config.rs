@@ -1,0 +1,96 @@
+//! The config itself: its spec, and where its rollout stands.
+
+use kube::api::DynamicObject;
+
+use super::{Finding, Grade, Visit};
+use crate::api::{CanaryConfig, CanaryConfigStatus, InvalidSpec, Phase, Plan, Reason, Time};
+use crate::cli::connection::parse;
+use crate::cli::view::Detail;
+
+const CHECK: &str = "config";
+
+/// The config under examination.
+pub(super) struct Patient {
+    pub config: CanaryConfig,
+    pub plan: Result<Plan, InvalidSpec>,
+    pub status: CanaryConfigStatus,
+}
+
+impl Patient {
+    pub fn read(object: DynamicObject) -> Result<Self, Box<Finding>> {
+        let config = parse(object).map_err(|error| {
+            let remedy = "Use the release of serin that the operator runs, or mend that field.";
+            Grade::Failed.of(CHECK, error.to_string()).remedy(remedy)
+        })?;
+        Ok(Self {
+            plan: Plan::try_from(&config.spec),
+            status: config.status.clone().unwrap_or_default(),
+            config,
+        })
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.config.metadata.generation.unwrap_or_default()
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation >= self.generation()
+    }
+
+    /// The message of a status that has this reason, unless it speaks of an earlier spec.
+    pub fn complaint(&self, reason: Reason) -> Option<&str> {
+        let applies = self.is_observed() && self.status.reason == Some(reason);
+        applies.then_some(&self.status.message)
+    }
+}
+
+pub(super) fn is_observed(object: &DynamicObject) -> bool {
+    object.data["status"]["observedGeneration"].as_i64() >= object.metadata.generation
+}
+
+pub(super) fn missing(message: String) -> Finding {
+    let remedy = "Check the name and -n, or apply the config.";
+    Grade::Failed.of(CHECK, message).remedy(remedy)
+}
+
+pub(super) fn check(visit: &Visit, patient: &Patient) -> Finding {
+    let unseeded = (patient.complaint(Reason::StableUnavailable))
+        .filter(|_| patient.status.phase == Some(Phase::Pending));
+    let refused = patient.complaint(Reason::InvalidSpec).or(unseeded);
+    let problem = match (&patient.plan, refused) {
+        (Err(invalid), _) => invalid.to_string(),
+        (Ok(_), Some(message)) => format!("the operator cannot use it: {message}"),
+        (Ok(_), None) if patient.config.metadata.deletion_timestamp.is_some() => {
+            let message =
+                "it is being deleted, and goes once the operator has returned the traffic";
+            return Grade::Warning.of(CHECK, message);
+        }
+        (Ok(_), None) => return Grade::Ok.of(CHECK, "the spec is valid"),
+    };
+    let finding = Grade::Failed.of(CHECK, problem).remedy("Mend the spec:");
+    finding.command(visit.invocation.kubectl("edit", &patient.config))
+}
+
+/// A rollout that waits for a person, or that pulled a bad release, is no fault of the set-up.
+pub(super) fn rollout(visit: &Visit, patient: &Patient, now: Time) -> Option<Finding> {
+    let status = &patient.status;
+    let (phase, reason) = status.phase.zip(status.reason)?;
+    let is_well = match phase {
+        Phase::Idle => reason == Reason::AwaitingRevision,
+        Phase::Progressing => {
+            matches!(reason, Reason::ShiftingTraffic | Reason::CollectingEvidence)
+        }
+        phase => phase == Phase::Succeeded,
+    };
+    let message = format!("{phase} ({reason}): {}", status.message);
+    if is_well {
+        return Some(Grade::Ok.of("rollout", message));
+    }
+    let mut finding = Grade::Warning.of("rollout", message);
+    let itself = visit.invocation.serin("doctor", &patient.config);
+    let advice = Detail::new(&patient.config, &visit.invocation, now).advice;
+    for advice in advice.iter().filter(|advice| advice.command != itself) {
+        finding = finding.command(format!("{}  # {}", advice.command, advice.purpose));
+    }
+    Some(finding)
+}

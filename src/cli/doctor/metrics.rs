@@ -1,0 +1,140 @@
+//! Whether Prometheus has the target's request counts.
+
+use super::target::{Sight, relevant};
+use super::{Finding, Grade, Patient, Visit};
+use crate::api::{Plan, Preset, Reason};
+use crate::prometheus::{Client, Probe, probe, queries};
+use crate::targets::platform_of;
+
+const CHECK: &str = "metrics";
+
+pub(super) async fn check(
+    visit: &Visit,
+    patient: &Patient,
+    sight: &Sight,
+    client: Option<&Client>,
+) -> Vec<Finding> {
+    let revisions = relevant(patient, sight.target());
+    let platform = platform_of(&patient.config.spec.target_ref);
+    let (Ok(plan), Some(platform), false) = (&patient.plan, platform, revisions.is_empty()) else {
+        return vec![
+            Grade::Unknown.of(CHECK, "there is no valid spec with a revision to ask about"),
+        ];
+    };
+    let (namespace, candidates) = (&visit.connection.namespace, platform.presets());
+    let setup = setup(plan, candidates);
+    let outage = patient.complaint(Reason::MetricsUnavailable).map(|message| {
+        let remedy = "Check the operator's --prometheus-* flags, and that its pod can reach that address.";
+        Grade::Failed.of(CHECK, format!("the operator says: {message}")).remedy(remedy)
+    });
+    if let Some(client) = client {
+        let probes = probe(client, namespace, plan, candidates, &revisions).await;
+        let names: Vec<_> = revisions.iter().map(|name| name.as_str()).collect();
+        let asked = from_probes(probes, &names.join(" or "), setup);
+        return [asked].into_iter().chain(outage).collect();
+    }
+
+    let analysis = patient.status.analysis.as_ref();
+    let preset = analysis.and_then(|analysis| analysis.preset.as_ref());
+    let mut queries = queries(namespace, plan, candidates, &revisions);
+    queries.retain(|(name, _)| preset.is_none_or(|preset| preset == name));
+    // One preset's other queries are for rarer ways of scraping it.
+    queries.dedup_by(|next, first| next.0 == first.0);
+    let mut told = outage.unwrap_or_else(|| from_status(patient, preset, setup));
+    told.queries = queries.into_iter().map(|(_, query)| query).collect();
+    let doctor = visit.invocation.serin("doctor", &patient.config);
+    let unasked = (Grade::Unknown.of("prometheus", "not asked, since no address was given"))
+        .remedy("To ask it, forward its port and give --prometheus-url:")
+        .command("kubectl port-forward -n NAMESPACE service/PROMETHEUS 9090 &")
+        .command(format!("{doctor} --prometheus-url http://127.0.0.1:9090"));
+    vec![told, unasked]
+}
+
+fn from_status(patient: &Patient, preset: Option<&String>, setup: &str) -> Finding {
+    let status = &patient.status;
+    let has_waited = matches!(
+        status.reason,
+        Some(Reason::NoTraffic | Reason::MaxIterationsReached)
+    );
+    match (preset, patient.complaint(Reason::NoTraffic)) {
+        (None, _) if has_waited && status.analysis.is_some() => {
+            let message = "the operator has found no request counts for either revision";
+            Grade::Failed.of(CHECK, message).remedy(setup)
+        }
+        (None, _) => Grade::Unknown.of(
+            CHECK,
+            "the operator reads them only in a rollout, and has none to show",
+        ),
+        (Some(preset), Some(_)) => {
+            let message =
+                format!("preset {preset} has series, but no fresh request for the canary");
+            let remedy = "Send it requests, or for a quiet service set onInconclusive.";
+            Grade::Warning.of(CHECK, message).remedy(remedy)
+        }
+        (Some(preset), None) => Grade::Ok.of(
+            CHECK,
+            format!("the operator last read them with preset {preset}"),
+        ),
+    }
+}
+
+fn from_probes(probes: Vec<Probe>, revisions: &str, setup: &str) -> Finding {
+    // The operator takes the first preset that has series, and stops at an error.
+    let decisive = probes.iter().find(|probe| probe.series != Ok(0));
+    let mut finding = match decisive.map(|probe| (&probe.preset, &probe.series)) {
+        Some((preset, Ok(series))) => {
+            let message =
+                format!("Prometheus has {series} series for {revisions}, with preset {preset}");
+            Grade::Ok.of(CHECK, message)
+        }
+        Some((_, Err(error))) => Grade::Failed.of(CHECK, error.to_string()),
+        None => {
+            let tried: Vec<_> = probes.iter().map(|probe| probe.preset.as_str()).collect();
+            let message = format!(
+                "Prometheus has no series for {revisions} in the last ten minutes; tried {}",
+                tried.join(", ")
+            );
+            let remedy = format!("A series appears with its first request, so send one. {setup}");
+            Grade::Failed.of(CHECK, message).remedy(remedy)
+        }
+    };
+    let shown = decisive.map_or(probes.as_slice(), std::slice::from_ref);
+    finding.queries = shown.iter().map(|probe| probe.query.clone()).collect();
+    finding
+}
+
+/// What has to be set up for the plan's metric to exist.
+fn setup(plan: &Plan, candidates: &[Preset]) -> &'static str {
+    if plan.metrics.metric.is_some() {
+        return "Compare the metric, labels and matchers in spec.metrics with what Prometheus has.";
+    }
+    match (plan.metrics.preset, candidates) {
+        (Preset::Knative, _) | (Preset::Auto, [Preset::Knative, ..]) => {
+            "Knative's request metrics are off by default from 1.19: set request-metrics-protocol \
+             to prometheus in its ConfigMap config-observability, deploy a new revision, and have \
+             Prometheus scrape port 9091 of its pods."
+        }
+        (Preset::KnativeOtlp, _) => {
+            "Knative's request metrics are off by default from 1.19: set request-metrics-protocol \
+             in its ConfigMap config-observability, and have Prometheus promote kn.revision.name, \
+             k8s.namespace.name and container.name to labels."
+        }
+        (Preset::KnativeOpencensus, _) => {
+            "This preset is for Knative before 1.19: have Prometheus scrape port 9091 of its pods."
+        }
+        (Preset::Kourier, _) => {
+            "Have Prometheus scrape /stats/prometheus on port 9000 of Kourier's gateway pods."
+        }
+        (Preset::Fission, _) | (Preset::Auto, [Preset::Fission]) => {
+            "Have Prometheus scrape Fission's router."
+        }
+        (Preset::Traefik, _) => {
+            "Turn on Traefik's Prometheus metrics with labels for services, and have them scraped."
+        }
+        (Preset::Istio | Preset::Linkerd, _) => "Have Prometheus scrape the mesh's proxies.",
+        (Preset::Auto, _) => {
+            "Have Prometheus scrape Traefik, or the proxies of Istio or Linkerd. For another \
+             gateway, name its counter in spec.metrics."
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! `serin doctor`: why a rollout does not move.
+//!
+//! It changes nothing, and talks only to the API server and to a Prometheus that it is given.
+
+mod config;
+mod crd;
+mod metrics;
+mod operator;
+mod permissions;
+mod target;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use axum::http::Request;
+use chrono::Utc;
+use kube::api::ListParams;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use self::config::Patient;
+use super::connection::{CallError, ClusterArgs, Connection, config_name};
+use super::output::{OutputArgs, json, screen};
+use super::view::{Finding, Grade, Invocation, checkup_page};
+use super::{Failure, Outcome, print};
+use crate::prometheus;
+
+/// How long the operator and the platform may take over what was applied a moment ago.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(500);
+const PAGE_SIZE: u32 = 250;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("prometheus_url", |url| url.required(false)),
+    mut_arg("no_custom_queries", |flag| flag.hide(true))
+)]
+pub(super) struct Args {
+    /// The CanaryConfig
+    #[arg(value_parser = config_name)]
+    name: String,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    operator: operator::Hints,
+    #[command(flatten)]
+    prometheus: Option<prometheus::Options>,
+}
+
+/// What every check may use. One fails with an error only if the API server stops answering.
+struct Visit {
+    connection: Connection,
+    invocation: Invocation,
+}
+
+pub(super) async fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
+    let prometheus = args.prometheus.as_ref().map(prometheus::Client::new);
+    let prometheus = (prometheus.transpose()).map_err(|error| Failure(error.to_string()))?;
+    let visit = Visit {
+        connection: cluster.connect().await?,
+        invocation: cluster.invocation(),
+    };
+    let findings = examine(&visit, &args, prometheus.as_ref()).await?;
+    let healthy = findings.iter().all(|it| it.result != Grade::Failed);
+    let (name, namespace) = (&args.name, &visit.connection.namespace);
+    print(&match args.output.is_json() {
+        true => json(
+            &json!({"name": name, "namespace": namespace, "healthy": healthy, "checks": findings}),
+        )?,
+        false => checkup_page(name, namespace, &findings, screen()),
+    })?;
+    Ok(ExitCode::from(u8::from(!healthy)))
+}
+
+async fn examine(
+    visit: &Visit,
+    args: &Args,
+    prometheus: Option<&prometheus::Client>,
+) -> Result<Vec<Finding>, CallError> {
+    let get = || visit.connection.get_object(&args.name);
+    let object = match patiently(get, config::is_observed).await {
+        Ok(object) => object,
+        Err(CallError::NoCrd) => return Ok(vec![crd::missing()]),
+        Err(CallError::NotFound(message)) => {
+            return Ok(vec![crd::check(visit).await?, config::missing(message)]);
+        }
+        // Credentials that are not accepted at all fail this too, as a connection error.
+        Err(CallError::Denied(_)) => return Ok(vec![permissions::of_caller(visit).await?]),
+        Err(error) => return Err(error),
+    };
+    let mut findings = vec![crd::check(visit).await?];
+    let patient = match Patient::read(object) {
+        Ok(patient) => patient,
+        Err(unreadable) => return Ok([findings, vec![*unreadable]].concat()),
+    };
+    let install = operator::find(visit, &args.operator).await?;
+    let refusal = permissions::last_refusal(visit, &patient).await?;
+    let sight = target::look(visit, &patient).await?;
+
+    findings.push(config::check(visit, &patient));
+    findings.push(operator::check(visit, &patient, &install, refusal.is_some()).await?);
+    findings.push(permissions::of_caller(visit).await?);
+    findings.push(permissions::of_operator(visit, &patient, &install, &sight.kinds).await?);
+    findings.extend(permissions::reported(&patient, refusal));
+    findings.extend(target::check(&patient, &sight));
+    findings.extend(target::conflict(visit, &patient).await?);
+    findings.extend(metrics::check(visit, &patient, &sight, prometheus).await);
+    findings.extend(config::rollout(visit, &patient, Utc::now()));
+    Ok(findings)
+}
+
+/// Looks until what it sees has settled, or for [`PATIENCE`].
+async fn patiently<T, F: Future<Output = Result<T, CallError>>>(
+    look: impl Fn() -> F,
+    has_settled: impl Fn(&T) -> bool,
+) -> Result<T, CallError> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let seen = look().await?;
+        if has_settled(&seen) || Instant::now() >= deadline {
+            return Ok(seen);
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+impl Visit {
+    async fn get(&self, path: &str) -> Result<Value, CallError> {
+        let request = Request::get(path).body(Vec::new());
+        let request = request.map_err(|error| CallError::Other(error.to_string()))?;
+        (self
+            .connection
+            .call(self.connection.client.request(request)))
+        .await
+    }
+
+    /// Every object under `path` that these options select.
+    async fn list(&self, path: &str, select: &ListParams) -> Result<Vec<Value>, CallError> {
+        let (mut params, mut items) = (select.clone().limit(PAGE_SIZE), Vec::new());
+        loop {
+            let request = kube::core::Request::new(path).list(&params);
+            let request = request.map_err(|error| CallError::Other(error.to_string()))?;
+            let client = &self.connection.client;
+            let mut page: Value = self.connection.call(client.request(request)).await?;
+            if let Value::Array(more) = page["items"].take() {
+                items.extend(more);
+            }
+            match page["metadata"]["continue"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(token) => params.continue_token = Some(token.to_owned()),
+            }
+        }
+    }
+}
+
+/// None if the caller may not see it.
+fn if_allowed<T>(reply: Result<T, CallError>) -> Result<Option<T>, CallError> {
+    match reply {
+        Err(CallError::Denied(_)) => Ok(None),
+        reply => reply.map(Some),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,205 @@
+//! What the caller and the operator may do. An access review stores nothing.
+
+use chrono::Utc;
+use futures::future::try_join_all;
+use kube::api::{ListParams, PostParams};
+use serde_json::{Value, json};
+
+use super::operator::Install;
+use super::{CallError, Finding, Grade, Patient, Visit, if_allowed, text};
+use crate::api::{Reason, Time};
+use crate::cli::view::ago;
+use crate::targets::{Kind, platform_of};
+
+const CHECK: &str = "permissions";
+const GRANT: &str = "Grant that to the operator's ServiceAccount; it needs no restart.";
+
+#[derive(Debug, Clone, Copy)]
+struct Need {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    subresource: &'static str,
+    everywhere: bool,
+}
+
+impl Need {
+    fn new(verb: &'static str, group: &'static str, resource: &'static str) -> Self {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        Self {
+            verb,
+            group,
+            resource,
+            subresource,
+            everywhere: false,
+        }
+    }
+
+    /// As `kubectl auth can-i` names it.
+    fn object(&self) -> String {
+        let after = |mark, part: &str| match part {
+            "" => String::new(),
+            part => format!("{mark}{part}"),
+        };
+        let place = if self.everywhere {
+            " in all namespaces"
+        } else {
+            ""
+        };
+        let (group, subresource) = (after('.', self.group), after('/', self.subresource));
+        format!("{}{group}{subresource}{place}", self.resource)
+    }
+}
+
+fn on_configs(verb: &'static str) -> Need {
+    Need::new(verb, "serin.dev", "canaryconfigs")
+}
+
+/// As in "list or watch a; patch b".
+fn in_words(needs: &[Need]) -> String {
+    let groups = needs.chunk_by(|one, next| one.object() == next.object());
+    let words = groups.map(|group| {
+        let verbs: Vec<_> = group.iter().map(|need| need.verb).collect();
+        format!("{} {}", verbs.join(" or "), group[0].object())
+    });
+    words.collect::<Vec<_>>().join("; ")
+}
+
+/// Those of `needs` that `subject` is denied. It is a review's spec, and empty for the caller.
+async fn denied(visit: &Visit, subject: Value, needs: Vec<Need>) -> Result<Vec<Need>, CallError> {
+    let connection = &visit.connection;
+    let kind = match subject.get("user") {
+        Some(_) => "SubjectAccessReview",
+        None => "SelfSubjectAccessReview",
+    };
+    let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+    let review = async |need: Need| {
+        let mut spec = subject.clone();
+        spec["resourceAttributes"] = json!({
+            "namespace": if need.everywhere { "" } else { &connection.namespace },
+            "verb": need.verb,
+            "group": need.group,
+            "resource": need.resource,
+            "subresource": need.subresource,
+        });
+        let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
+        let request = kube::core::Request::new(&path);
+        let request = request.create(&PostParams::default(), body.to_string().into_bytes());
+        let request = request.map_err(|error| CallError::Other(error.to_string()))?;
+        let reply: Value = connection.call(connection.client.request(request)).await?;
+        Ok::<_, CallError>((reply["status"]["allowed"] != true).then_some(need))
+    };
+    let replies = try_join_all(needs.into_iter().map(review)).await?;
+    Ok(replies.into_iter().flatten().collect())
+}
+
+pub(super) async fn of_caller(visit: &Visit) -> Result<Finding, CallError> {
+    let needs = ["get", "list", "watch", "patch"].map(on_configs);
+    let denied = denied(visit, json!({}), needs.into()).await?;
+    let Some(first) = denied.first() else {
+        return Ok(Grade::Ok.of(CHECK, "you may read and steer rollouts"));
+    };
+    let (grade, loss) = match first.verb {
+        "get" => (Grade::Failed, "nothing else can be checked"),
+        "patch" => (Grade::Warning, "you cannot approve, pause or abort"),
+        _ => (Grade::Warning, "some commands will be refused"),
+    };
+    let message = format!("you may not {}, so {loss}", in_words(&denied));
+    let namespace = &visit.connection.namespace;
+    let remedy = format!("Ask for a Role in {namespace} that allows it, or use another --context.");
+    Ok(grade.of(CHECK, message).remedy(remedy))
+}
+
+/// `watched` are the kinds that were read to see the target.
+pub(super) async fn of_operator(
+    visit: &Visit,
+    patient: &Patient,
+    install: &Install,
+    watched: &[&'static Kind],
+) -> Result<Finding, CallError> {
+    let Some(account) = &install.account else {
+        let finding = Grade::Unknown.of(CHECK, "the operator's ServiceAccount was not found");
+        return Ok(finding.remedy("Name it with --operator-namespace and --operator-account."));
+    };
+    let watching = |group, resource| {
+        ["list", "watch"].map(|verb| Need {
+            everywhere: install.is_cluster_wide(),
+            ..Need::new(verb, group, resource)
+        })
+    };
+    let mut needs = Vec::from(watching("serin.dev", "canaryconfigs"));
+    needs.extend(["get", "patch"].map(on_configs));
+    needs.push(Need::new("patch", "serin.dev", "canaryconfigs/status"));
+    needs.push(Need::new("create", "", "events"));
+    let target = platform_of(&patient.config.spec.target_ref).map(|platform| platform.kind());
+    for &kind in watched {
+        needs.extend(watching(kind.group, kind.plural));
+        let on_kind = |verb| Need::new(verb, kind.group, kind.plural);
+        if Some(kind) == target {
+            needs.extend(["get", "patch"].map(on_kind));
+        } else if patient.config.spec.warm_up && kind.name == "Revision" {
+            needs.push(on_kind("patch"));
+        }
+    }
+    let namespace = &install.namespace;
+    let subject = json!({
+        "user": format!("system:serviceaccount:{namespace}:{account}"),
+        "groups": [
+            "system:authenticated",
+            "system:serviceaccounts",
+            format!("system:serviceaccounts:{namespace}"),
+        ],
+    });
+    let who = format!("the operator's ServiceAccount {namespace}/{account}");
+    Ok(match if_allowed(denied(visit, subject, needs).await)? {
+        None => Grade::Unknown.of(CHECK, format!("you may not ask what {who} may do")),
+        Some(denied) if denied.is_empty() => {
+            Grade::Ok.of(CHECK, format!("{who} may read and move this target"))
+        }
+        Some(denied) => {
+            let message = format!("{who} may not {}", in_words(&denied));
+            Grade::Failed.of(CHECK, message).remedy(GRANT)
+        }
+    })
+}
+
+/// A `WriteRefused` Event.
+pub(super) struct Refusal {
+    message: String,
+    at: Time,
+}
+
+pub(super) async fn last_refusal(
+    visit: &Visit,
+    patient: &Patient,
+) -> Result<Option<Refusal>, CallError> {
+    let path = format!("/api/v1/namespaces/{}/events", visit.connection.namespace);
+    let uid = patient.config.metadata.uid.as_deref().unwrap_or_default();
+    let own =
+        ListParams::default().fields(&format!("involvedObject.uid={uid},reason=WriteRefused"));
+    let events = if_allowed(visit.list(&path, &own).await)?.unwrap_or_default();
+    let refusals = events.iter().filter_map(|event| {
+        Some(Refusal {
+            message: text(&event["message"]).to_owned(),
+            at: text(&event["lastTimestamp"]).parse().ok()?,
+        })
+    });
+    Ok(refusals.max_by_key(|refusal| refusal.at))
+}
+
+/// What the operator itself has said. An Event outlasts its cause, so alone it is only a warning.
+pub(super) fn reported(patient: &Patient, refusal: Option<Refusal>) -> Option<Finding> {
+    if let Some(message) = patient.complaint(Reason::PermissionDenied) {
+        return Some(Grade::Failed.of(CHECK, format!("the operator says: {message}")));
+    }
+    let Refusal { message, at } = refusal?;
+    let lasts = !patient.is_observed() || patient.status.message.contains("cannot write");
+    let message = format!("{} the operator said: {message}", ago(at, Utc::now()));
+    let remedy = "Grant that to its ServiceAccount, or mend the policy that refuses it.";
+    Some(match lasts {
+        true => Grade::Failed.of(CHECK, message).remedy(remedy),
+        false => Grade::Warning
+            .of(CHECK, message)
+            .remedy("That may have been mended since."),
+    })
+}

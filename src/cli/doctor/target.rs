@@ -1,0 +1,219 @@
+//! The target, seen as the operator sees it.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use kube::api::ListParams;
+use serde::Deserialize;
+
+use super::{CallError, Finding, Grade, Patient, Visit, if_allowed, patiently, text};
+use crate::api::{Reason, TargetRef};
+use crate::rollout::{Health, Routing, Sighting, Target};
+use crate::targets::{self, Cache, Change, Kind, Object, Query};
+use crate::traffic::{Percent, RevisionName};
+
+pub(super) struct Sight {
+    pub sighting: Sighting,
+    /// The kinds that had to be read.
+    pub kinds: Vec<&'static Kind>,
+    /// The first of them that the caller may not list.
+    hidden: Option<&'static Kind>,
+}
+
+impl Sight {
+    pub fn target(&self) -> Option<&Target> {
+        match &self.sighting {
+            Sighting::Found(target) => Some(target),
+            _ => None,
+        }
+    }
+}
+
+pub(super) async fn look(visit: &Visit, patient: &Patient) -> Result<Sight, CallError> {
+    let has_settled = |sight: &Sight| sight.target().is_none_or(|it| it.unconfirmed.is_none());
+    patiently(|| look_once(visit, patient), has_settled).await
+}
+
+/// Lists each kind that the platform turns out to ask for.
+async fn look_once(visit: &Visit, patient: &Patient) -> Result<Sight, CallError> {
+    let namespace: Arc<str> = visit.connection.namespace.as_str().into();
+    let target = &patient.config.spec.target_ref;
+    let query = Query::new(target, patient.plan.as_ref().ok(), &patient.status);
+    let (mut cache, mut kinds, mut hidden) = (Cache::new(true), Vec::new(), None);
+    loop {
+        let lookup = cache.lookup(&namespace);
+        let sighting = targets::observe(&lookup, &query);
+        let unopened = lookup.finish().unopened;
+        if unopened.is_empty() {
+            return Ok(Sight {
+                sighting,
+                kinds,
+                hidden,
+            });
+        }
+        for watch in unopened {
+            if !cache.open(&watch) {
+                continue;
+            }
+            let kind = watch.kind;
+            kinds.push(kind);
+            let all = ListParams::default();
+            let end = match visit.list(&kind.path(Some(&namespace)), &all).await {
+                Ok(items) => {
+                    for item in items {
+                        if let Ok(object) = Object::read(kind, &item.to_string()) {
+                            cache.apply(&watch, Change::Put(object));
+                        }
+                    }
+                    Change::Listed
+                }
+                Err(CallError::NoCrd) => Change::Absent,
+                Err(CallError::Denied(_)) => {
+                    hidden.get_or_insert(kind);
+                    Change::Forbidden
+                }
+                Err(error) => return Err(error),
+            };
+            cache.apply(&watch, end);
+        }
+    }
+}
+
+pub(super) fn check(patient: &Patient, sight: &Sight) -> Vec<Finding> {
+    const CHECK: &str = "target";
+    let TargetRef { kind, name, .. } = &patient.config.spec.target_ref;
+    let missing = |message: &str| {
+        let remedy = "Create it, or delete this config and apply one with the right targetRef.";
+        Grade::Failed.of(CHECK, message).remedy(remedy)
+    };
+    let finding = match &sight.sighting {
+        Sighting::Found(target) => {
+            let found = Grade::Ok.of(
+                CHECK,
+                format!("{kind} {name} exists, and serin can split it"),
+            );
+            return [vec![found], traffic(target), revisions(patient, target)].concat();
+        }
+        Sighting::Missing(message) => missing(message),
+        // These messages end with what to do.
+        Sighting::Unsupported(message) | Sighting::Conflict(message) => {
+            Grade::Failed.of(CHECK, message)
+        }
+        Sighting::Forbidden(_) | Sighting::Syncing => {
+            let unsupported = patient.complaint(Reason::UnsupportedTarget);
+            match (patient.complaint(Reason::TargetNotFound), unsupported) {
+                (Some(message), _) => missing(message),
+                (None, Some(message)) => Grade::Failed.of(CHECK, message),
+                (None, None) => {
+                    let hidden = sight.hidden.map_or(kind.clone(), Kind::to_string);
+                    Grade::Unknown.of(CHECK, format!("you may not list {hidden}"))
+                }
+            }
+        }
+    };
+    vec![finding]
+}
+
+fn traffic(target: &Target) -> Vec<Finding> {
+    const CHECK: &str = "traffic";
+    let mut findings = Vec::new();
+    if let Some(why) = &target.unconfirmed {
+        let message = format!("the platform has not confirmed {}: {why}", target.traffic);
+        let remedy = "No step starts until it does. If this lasts, look at the target's \
+                      conditions and at the platform's controller.";
+        findings.push(Grade::Failed.of(CHECK, message).remedy(remedy));
+    }
+    let floating = target.traffic.floating_share();
+    if floating > Percent::NONE {
+        let message =
+            format!("{floating} follows the latest revision, so a new one would get it unjudged");
+        let remedy = "A running operator pins it. If it floats again, take `traffic` out of the \
+                      manifest that you deploy.";
+        findings.push(Grade::Failed.of(CHECK, message).remedy(remedy));
+    }
+    if findings.is_empty() {
+        findings.push(Grade::Ok.of(CHECK, format!("confirmed: {}", target.traffic)));
+    }
+    findings
+}
+
+/// Stable, the canary, and whatever else the route names.
+pub(super) fn relevant(patient: &Patient, target: Option<&Target>) -> Vec<RevisionName> {
+    let (plan, status) = (patient.plan.as_ref().ok(), &patient.status);
+    let stable = status.stable_revision.as_ref();
+    let stable = stable.or(plan.and_then(|plan| plan.stable_revision.as_ref()));
+    let canary = plan.and_then(|plan| plan.canary_revision.as_ref());
+    let canary = canary.or(target.and_then(|target| target.latest_created.as_ref()));
+    let canary = canary.or(status.canary_revision.as_ref());
+    let routed = target.iter().flat_map(|target| target.traffic.revisions());
+    let mut names: Vec<RevisionName> = Vec::new();
+    for name in stable.into_iter().chain(canary).chain(routed) {
+        if !names.contains(name) {
+            names.push(name.clone());
+        }
+    }
+    names
+}
+
+fn revisions(patient: &Patient, target: &Target) -> Vec<Finding> {
+    const CHECK: &str = "revisions";
+    let names = relevant(patient, Some(target));
+    let mend = match target.routing {
+        Routing::Revisions => "Look at its pods, or deploy a mended revision.",
+        _ => "Look at its pods, or name another in the config.",
+    };
+    let ailment = |name: &RevisionName| {
+        let (grade, state, remedy) = match target.revision(name).map(|found| &found.health) {
+            Some(Health::Ready) => return None,
+            Some(Health::Starting(cause)) => (
+                Grade::Warning,
+                format!("is not ready yet ({cause})"),
+                "It gets no traffic until it is.",
+            ),
+            Some(Health::Empty(cause)) => (Grade::Failed, format!("cannot serve ({cause})"), mend),
+            Some(Health::Failed(cause)) => (Grade::Failed, format!("has failed ({cause})"), mend),
+            None => (
+                Grade::Failed,
+                "does not exist".to_owned(),
+                "Create it, or mend its name in the config or the route.",
+            ),
+        };
+        Some(grade.of(CHECK, format!("{name} {state}")).remedy(remedy))
+    };
+    let ailments: Vec<_> = names.iter().filter_map(ailment).collect();
+    let names: Vec<_> = names.iter().map(RevisionName::as_str).collect();
+    match (ailments.is_empty(), names.is_empty()) {
+        (false, _) => ailments,
+        (true, true) => vec![Grade::Warning.of(CHECK, "the target has no revision yet")],
+        (true, false) => vec![Grade::Ok.of(CHECK, format!("ready: {}", names.join(", ")))],
+    }
+}
+
+pub(super) async fn conflict(
+    visit: &Visit,
+    patient: &Patient,
+) -> Result<Option<Finding>, CallError> {
+    const CHECK: &str = "conflict";
+    if let Some(message) = patient.complaint(Reason::TargetConflict) {
+        return Ok(Some(Grade::Failed.of(CHECK, message)));
+    }
+    let api = visit.connection.configs(Some(&visit.connection.namespace));
+    let all = if_allowed(visit.list(api.resource_url(), &ListParams::default()).await)?;
+    let (own, name) = (&patient.config.spec.target_ref, patient.config.name_any());
+    let rival = all.iter().flatten().find(|other| {
+        let target = TargetRef::deserialize(&other["spec"]["targetRef"]);
+        other["metadata"]["name"] != name
+            && target.is_ok_and(|it| {
+                (it.group(), &it.kind, &it.name) == (own.group(), &own.kind, &own.name)
+            })
+    });
+    Ok(rival.map(|rival| {
+        let rival = text(&rival["metadata"]["name"]);
+        let (grade, effect) = match patient.status.target {
+            Some(_) => (Grade::Warning, "this one holds it"),
+            None => (Grade::Failed, "only one can hold it"),
+        };
+        let message = format!("CanaryConfig {rival} has the same target, and {effect}");
+        grade.of(CHECK, message).remedy("Delete one of the two.")
+    }))
+}
