@@ -15,9 +15,12 @@ mod testbed;
 mod wait;
 
 pub use browser::Browser;
-pub use cluster::{Cluster, KubectlOutput, condition};
+pub use cluster::{ApiProxy, Call, Cluster, KubectlOutput, Treatment, condition};
 pub use exporter::Exporter;
-pub use knative::{Behaviour, Knative, KnativeService, Load, Revision, Split, Startup, Tally};
+pub use knative::{
+    Behaviour, Knative, KnativeService, LightKnative, LightService, Load, Revision, Shift, Split,
+    Startup, Tally,
+};
 pub use operator::{Operator, OperatorBuilder};
 pub use port::Port;
 pub use process::{Process, Scratch, Signal};

@@ -3,6 +3,7 @@
 
 mod kubectl;
 mod objects;
+mod proxy;
 mod tls;
 
 use std::hash::{BuildHasher, RandomState};
@@ -24,6 +25,7 @@ pub use kubectl::KubectlOutput;
 pub(crate) use kubectl::use_kubeconfig;
 pub use objects::condition;
 pub(crate) use objects::{resource, to_json};
+pub use proxy::{ApiProxy, Call, Treatment};
 use tls::Identity;
 
 use crate::background::{answers, http_builder, install_crypto, lock};
@@ -171,7 +173,7 @@ fn write_credentials(scratch: &Scratch, identity: &Identity, admin_token: &str) 
     Ok(())
 }
 
-fn kubeconfig(port: &Port, identity: &Identity, token: &str) -> String {
+fn kubeconfig(port: &impl std::fmt::Display, identity: &Identity, token: &str) -> String {
     let authority = ByteString(identity.authority_pem.clone().into());
     let config = json!({
         "apiVersion": "v1",

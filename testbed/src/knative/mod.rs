@@ -9,6 +9,7 @@ mod conditions;
 mod controller;
 mod gateway;
 mod handles;
+mod light;
 mod load;
 mod pod;
 mod reconcile;
@@ -26,6 +27,7 @@ use tokio::sync::OnceCell;
 
 pub use behaviour::{Behaviour, Startup};
 pub use handles::{KnativeService, Revision};
+pub use light::{LightKnative, LightService, Shift};
 pub use load::{Load, Tally};
 pub use route::Split;
 use state::Registry;

@@ -12,11 +12,11 @@ use super::state::ServiceId;
 use crate::background::lock;
 use crate::{Prometheus, ScrapeTarget, Target};
 
-const METRIC: &str = "http_server_request_duration_seconds";
+pub(super) const METRIC: &str = "http_server_request_duration_seconds";
 const BUCKETS: [f64; 14] = [
     0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0,
 ];
-const FIXED_LABELS: &str = concat!(
+pub(super) const FIXED_LABELS: &str = concat!(
     r#"http_request_method="GET",kn_route_tag="kn:disabled","#,
     r#"network_protocol_name="http",network_protocol_version="1.1","#,
     r#"otel_scope_name="go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp","#,
@@ -102,7 +102,7 @@ impl Pod {
 }
 
 /// The only series that says whose pod this is.
-fn target_info(service: &ServiceId, revision: &str, pod: &str) -> String {
+pub(super) fn target_info(service: &ServiceId, revision: &str, pod: &str) -> String {
     let labels = [
         ("container_name", "queue-proxy"),
         ("k8s_namespace_name", &service.namespace),

@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// Builds it and returns its path.
-pub(crate) fn build() -> Result<PathBuf> {
+/// Builds it with this Cargo profile, and returns its path.
+pub(crate) fn build(profile: &str) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
-        .args(["build", "--bin", "serin"])
+        .args(["build", "--bin", "serin", "--profile", profile])
         .arg("--message-format=json-render-diagnostics")
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     // `cargo run` describes this package in the environment. Some build scripts watch those

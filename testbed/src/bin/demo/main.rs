@@ -46,7 +46,7 @@ async fn main() -> ExitCode {
 }
 
 async fn run(options: Options) -> Result<()> {
-    let serin = options.serin.map_or_else(binary::build, Ok)?;
+    let serin = options.serin.map_or_else(|| binary::build("dev"), Ok)?;
     let stage = Stage::set(serin, options.keep).await?;
     match options.scenario {
         Scenario::Knative => knative::play(&stage).await,
