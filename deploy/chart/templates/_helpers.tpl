@@ -1,0 +1,41 @@
+{{- define "serin.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-serin" .Release.Name) (contains "serin" .Release.Name) -}}
+{{- $name | replace "." "-" -}}
+{{- end }}
+
+{{/* For objects outside the release's namespace, where two releases of one name could meet. */}}
+{{- define "serin.qualifiedName" -}}
+{{ include "serin.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "serin.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "serin.name" .) }}
+{{- end }}
+
+{{- define "serin.selector" -}}
+app.kubernetes.io/name: serin
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "serin.labels" -}}
+{{ include "serin.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "serin.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "serin.admissionSecret" -}}
+{{- with .Values.admission.certificate -}}
+{{ ternary .secretName (printf "%s-admission" (include "serin.name" $)) (eq .source "secret") }}
+{{- end }}
+{{- end }}
+
+{{/* A file of the repository, which files/ links to. Takes the root context and a path. */}}
+{{- define "serin.file" -}}
+{{- $path := printf "files/%s" (last .) -}}
+{{- (first .).Files.Get $path | required (printf "%s is missing from the chart. It is behind a symbolic link: use a whole checkout, made with core.symlinks=true" $path) -}}
+{{- end }}

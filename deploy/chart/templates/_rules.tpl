@@ -1,0 +1,74 @@
+{{/* What the operator may do in the namespaces that it serves. */}}
+{{- define "serin.rules" -}}
+- {apiGroups: [serin.dev], resources: [canaryconfigs], verbs: [get, list, watch, patch]}
+- {apiGroups: [serin.dev], resources: [canaryconfigs/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- with .Values.platforms }}
+{{- if .knative }}
+- {apiGroups: [serving.knative.dev], resources: [services], verbs: [get, list, watch, patch]}
+{{- else if .elpio }}
+- {apiGroups: [serving.knative.dev], resources: [services], verbs: [list, watch]}
+{{- end }}
+{{- if or .knative .elpio }}
+- {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [list, watch{{ if $.Values.warmUp }}, patch{{ end }}]}
+{{- end }}
+{{- if .elpio }}
+- {apiGroups: [elpio.io], resources: [elpioservices], verbs: [get, list, watch, patch]}
+{{- end }}
+{{- if .httpRoute }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, patch]}
+{{- end }}
+{{- if .grpcRoute }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [grpcroutes], verbs: [get, list, watch, patch]}
+{{- end }}
+{{- if or .httpRoute .grpcRoute }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
+{{- if .fission }}
+- {apiGroups: [fission.io], resources: [httptriggers], verbs: [get, list, watch, patch]}
+- {apiGroups: [fission.io], resources: [functions], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+{{- if .Values.fissionConfigs }}
+- {apiGroups: [serin.dev], resources: [canaryconfigs], verbs: [create, delete]}
+{{- /* Fission's older CRDs have no status subresource, so there the object itself is patched. */}}
+- {apiGroups: [fission.io], resources: [canaryconfigs], verbs: [get, list, watch, patch]}
+- {apiGroups: [fission.io], resources: [canaryconfigs/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{- define "serin.leaseRules" -}}
+{{- /* RBAC cannot limit a create by name. */ -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "serin.name" . }}], verbs: [get, update]}
+{{- end }}
+
+{{/* A role and its binding to the operator. With no namespace they are cluster-wide. */}}
+{{- define "serin.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "serin.labels" .root | nindent 4 }}
+rules: {{- include .rules .root | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "serin.labels" .root | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "serin.serviceAccount" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}

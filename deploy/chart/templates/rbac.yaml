@@ -1,0 +1,17 @@
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "serin.serviceAccount" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "serin.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "serin.grant" (dict "root" $ "namespace" . "name" (include "serin.qualifiedName" $) "rules" "serin.rules") }}
+{{- end }}
+{{- include "serin.grant" (dict "root" . "namespace" .Release.Namespace "name" (printf "%s-lease" (include "serin.name" .)) "rules" "serin.leaseRules") }}
+{{- end }}

@@ -1,0 +1,109 @@
+# A value that ends in Secret names a Secret in the release's namespace, and a key in it.
+
+image:
+  # Required. No image is published: build the Dockerfile and push it to your own registry.
+  repository: ""
+  tag: "" # default: the chart's appVersion
+  digest: "" # sha256:..., in place of the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+prometheus:
+  # Required: url, or urlSecret if the address must not be seen.
+  url: ""
+  urlSecret: {name: "", key: url}
+  # A bearer token, or else a username with a password.
+  tokenSecret: {name: "", key: token}
+  username: ""
+  passwordSecret: {name: "", key: password}
+  # The authorities to trust, in place of the system's.
+  caSecret: {name: "", key: ca.crt}
+  # A kubernetes.io/tls Secret.
+  clientCertSecret: {name: ""}
+  # As in {X-Scope-OrgID: shop}. A value can be $(NAME), for a variable in extraEnv.
+  headers: {}
+  replicaLabels: []
+  timeout: 10s
+  # Whether the PromQL in a CanaryConfig's checks is run.
+  customQueries: true
+
+# serin gets permissions for these kinds of target, and no others.
+platforms:
+  knative: true
+  httpRoute: false
+  grpcRoute: false
+  fission: false
+  elpio: false
+# Lets serin patch Knative Revisions, which a config's warmUp needs.
+warmUp: false
+# Also run Fission's own CanaryConfigs. Needs platforms.fission.
+fissionConfigs: false
+
+# The namespaces to serve, which must exist, each with a Role. Empty means all, with a ClusterRole.
+namespaces: []
+pollInterval: 5s
+# Hosts that hooks may call besides the Services of their namespace: HOST or *.DOMAIN, and any :PORT.
+allowHookHosts: []
+# The file of destinations. It is read when a pod starts.
+notificationsSecret: {name: "", key: notifications.yaml}
+log: {format: json, level: info}
+extraArgs: []
+extraEnv: []
+
+crds:
+  # One release in a cluster owns the CRD and upgrades it. Uninstalling keeps it.
+  install: true
+rbac:
+  create: true
+  # Adds CanaryConfigs to the built-in view, edit and admin roles.
+  aggregate: true
+serviceAccount:
+  create: true
+  name: "" # default: that of the Deployment
+  annotations: {}
+
+# The admission guard, for Knative and Elpio. It fails open.
+admission:
+  enabled: false
+  port: 8443
+  timeoutSeconds: 3
+  certificate:
+    # generated: by Helm, for ten years, and kept across upgrades. `helm template` cannot see the
+    #   last one and makes another each time, so with Argo CD choose another source.
+    # certManager: from issuerRef, or else from a self-signed Issuer.
+    # secret: from secretName, for <Service>.<namespace>.svc, signed by the PEM in caBundle.
+    source: generated
+    issuerRef: {}
+    secretName: ""
+    caBundle: ""
+
+# The first two need the Prometheus Operator's CRDs, and often a label that it selects.
+serviceMonitor: {enabled: false, labels: {}, interval: 15s}
+prometheusRule: {enabled: false, labels: {}}
+# A ConfigMap for Grafana's sidecar.
+dashboards:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+# One leads and the others stand by. More than one also get a PodDisruptionBudget.
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+podSecurityContext:
+  # The image names its user by number, so OpenShift is free to choose another.
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+# Empty means over nodes and zones, where there is room.
+topologySpreadConstraints: []
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
