@@ -17,6 +17,8 @@ mod operator;
 #[allow(dead_code)]
 mod prometheus;
 pub mod rollout;
+#[doc(hidden)]
+pub mod simulate;
 mod targets;
 mod text;
 mod tls;

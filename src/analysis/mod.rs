@@ -25,6 +25,7 @@ pub use judge::judge;
 pub use ledger::{needed_since, next_step, open, settle};
 pub use metrics::{CheckReading, Increment, Metrics, Pair, QueryAnswer, Reading, Timeline};
 pub use verdict::{Blame, Case, Doubt, Fault, FaultKind, Judgement, StepUnderTest, Verdict};
+pub(crate) use words::{per_second, requests, thousands};
 
 fn requests_tail(case: &Case<'_>, pair: &Pair) -> tail::Tail {
     let limit = odds::Limit::new(case.criteria.failure_threshold, case.criteria.confidence);

@@ -9,10 +9,10 @@ mod doctor;
 mod feed;
 mod history;
 mod import;
-#[allow(dead_code)]
 mod manifest;
 mod output;
 mod run;
+mod simulate;
 mod status;
 mod validate;
 mod view;
@@ -75,6 +75,8 @@ enum Command {
     Validate(validate::Args),
     /// Convert Fission CanaryConfigs and Flagger Canaries, and list what changes
     Import(import::Args),
+    /// Try a config on made-up traffic, with no cluster
+    Simulate(simulate::Args),
 }
 
 /// Why a command could not do its job: a usage or connection error, which exits with 2.
@@ -112,6 +114,7 @@ pub fn main() -> ExitCode {
         Command::Crds => crds::run(),
         Command::Validate(args) => validate::run(args),
         Command::Import(args) => import::run(args),
+        Command::Simulate(args) => simulate::run(args),
     };
     outcome.unwrap_or_else(|failure| {
         tell(&format!("error: {failure}"));

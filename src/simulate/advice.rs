@@ -1,0 +1,82 @@
+//! What a person should know beside the figures.
+
+use super::Scenario;
+use crate::analysis::{per_second, requests};
+use crate::api::{OnInconclusive, Plan, Step, format_duration};
+
+/// With this many failures allowed, a canary at twice the limit stays within it in 1 % of runs.
+const TELLING_BUDGET: f64 = 10.0;
+
+/// The parts of the config that are not simulated.
+pub(crate) fn assumptions(plan: &Plan) -> Vec<&'static str> {
+    let approvals = plan.steps().iter().any(|step| step.approval);
+    let checks = plan.criteria.checks.iter().any(|check| !check.advisory);
+    let notes = [
+        (approvals, "approvals are assumed to be given at once"),
+        (!plan.hooks.is_empty(), "hooks are assumed to pass at once"),
+        (checks, "checks are assumed to pass"),
+        (
+            plan.warm_up,
+            "replicas are assumed to be ready at once (warmUp)",
+        ),
+        (
+            plan.suspend,
+            "suspend is assumed to be lifted; while it is true, nothing starts",
+        ),
+    ];
+    notes
+        .into_iter()
+        .filter_map(|(applies, note)| applies.then_some(note))
+        .collect()
+}
+
+/// Where the traffic is too thin for the config.
+pub(crate) fn warnings(plan: &Plan, scenario: &Scenario) -> Vec<String> {
+    let rate = scenario.requests_per_second;
+    // The canary's requests in one interval, for each request a second to the target.
+    let exposure = |step: &Step| f64::from(step.weight.get()) / 100.0 * step.interval.as_secs_f64();
+    let least = plan.criteria.min_requests as f64;
+    let mut warnings = Vec::new();
+
+    let steps = plan.steps().iter();
+    let thinnest = steps
+        .clone()
+        .min_by(|a, b| exposure(a).total_cmp(&exposure(b)));
+    if let Some(step) = thinnest.filter(|step| rate * exposure(step) < least) {
+        let gets = rate * exposure(step);
+        let outcome = match plan.on_inconclusive {
+            _ if gets * f64::from(plan.max_iterations) >= least => "take several intervals",
+            OnInconclusive::Advance => "reach maxIterations and be let through unjudged",
+            OnInconclusive::Pause => "reach maxIterations and pause",
+            OnInconclusive::Rollback => "reach maxIterations and abort",
+        };
+        warnings.push(format!(
+            "the traffic is too thin for the step at {}: it gets about {} in {} and minRequests \
+             is {least}, so expect it to {outcome}. It needs {} requests a second, a higher weight \
+             or a longer interval",
+            step.weight,
+            requests(gets as u64),
+            format_duration(step.interval),
+            per_second(least / exposure(step)),
+        ));
+    }
+
+    let threshold = plan.criteria.failure_threshold;
+    let total: f64 = steps
+        .clone()
+        .map(|step| (rate * exposure(step)).max(least))
+        .sum();
+    let needed = TELLING_BUDGET * 100.0 / threshold;
+    if threshold > 0.0 && threshold < 50.0 && total < needed {
+        warnings.push(format!(
+            "the traffic is too thin for a threshold of {threshold} %: the canary gets about {} \
+             in the whole rollout, and it takes {} to tell {threshold} % from {} %. That needs \
+             {} requests a second or longer intervals",
+            requests(total as u64),
+            requests(needed.round() as u64),
+            2.0 * threshold,
+            per_second(needed / steps.map(exposure).sum::<f64>()),
+        ));
+    }
+    warnings
+}

@@ -1,0 +1,82 @@
+//! Rollouts with no cluster: the state machine and the judge that the operator runs, on a virtual
+//! clock, with random traffic and the delays of scraping, polling and routing.
+
+mod advice;
+mod run;
+#[cfg(test)]
+mod tests;
+mod world;
+
+use std::num::NonZero;
+use std::thread;
+
+pub(crate) use advice::{assumptions, warnings};
+pub use run::{Ending, Outcome, run};
+pub(crate) use run::{Moment, narrate};
+pub use world::{Scenario, Trouble, World};
+
+/// How many runs ended in which way, and what they cost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub runs: u32,
+    pub promoted: u32,
+    pub failed: u32,
+    pub aborted: u32,
+    /// Those left waiting for a person.
+    pub paused: u32,
+    /// Those among the promoted in which a step was let through short of requests.
+    pub promoted_unjudged: u32,
+    /// The canary's.
+    pub mean_failed_requests: f64,
+    pub mean_seconds: f64,
+}
+
+impl Summary {
+    /// Sums up `runs` calls of `one`, each with a seed of its own, on every core.
+    pub fn of(runs: u32, seed: u64, one: impl Fn(u64) -> Outcome + Sync) -> Self {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let seeds: Vec<u64> = (0..runs).map(|index| run_seed(seed, index)).collect();
+        let outcomes: Vec<Outcome> = thread::scope(|scope| {
+            let work = |seeds: &[u64]| seeds.iter().map(|seed| one(*seed)).collect::<Vec<_>>();
+            let shares = seeds.chunks(seeds.len().div_ceil(cores).max(1));
+            let workers: Vec<_> = shares
+                .map(|share| scope.spawn(move || work(share)))
+                .collect();
+            let joined = workers.into_iter().map(|worker| worker.join());
+            joined
+                .flat_map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        Self::from(&outcomes[..])
+    }
+
+    /// `count` as a percentage of the runs.
+    pub fn percent(&self, count: u32) -> f64 {
+        100.0 * f64::from(count) / f64::from(self.runs.max(1))
+    }
+}
+
+impl From<&[Outcome]> for Summary {
+    fn from(outcomes: &[Outcome]) -> Self {
+        let count = |ending| outcomes.iter().filter(|it| it.ending == ending).count() as u32;
+        let mean = |of: fn(&Outcome) -> f64| {
+            outcomes.iter().map(of).sum::<f64>() / outcomes.len().max(1) as f64
+        };
+        Self {
+            runs: outcomes.len() as u32,
+            promoted: count(Ending::Promoted) + count(Ending::PromotedUnjudged),
+            failed: count(Ending::Failed),
+            aborted: count(Ending::Aborted),
+            paused: count(Ending::Paused),
+            promoted_unjudged: count(Ending::PromotedUnjudged),
+            mean_failed_requests: mean(|it| it.failed_requests as f64),
+            mean_seconds: mean(|it| it.took.as_secs_f64()),
+        }
+    }
+}
+
+/// The first run has `seed` itself, and neighbouring seeds share no run.
+fn run_seed(seed: u64, index: u32) -> u64 {
+    seed.wrapping_add(u64::from(index) << 32)
+}

@@ -1,0 +1,220 @@
+//! One rollout: what the operator does around [`decide`], with a target that lives in memory.
+
+use std::time::Duration;
+
+use super::world::{Scenario, World, clock, elapsed};
+use crate::analysis::{Metrics, Pair, Reading};
+use crate::api::{CanaryConfigStatus, Control, Phase, Plan, Reason, Verb};
+use crate::rollout::{Health, Input, Revision, Routing, Sighting, Subscription, Target, decide};
+use crate::traffic::{RevisionName, Traffic};
+
+/// A step is looked at on every poll this many times, and then at gaps that grow with its age.
+/// Otherwise an interval of days would take hours to simulate.
+const FULL_ATTENTION: u32 = 240;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Promoted,
+    PromotedUnjudged,
+    Failed,
+    Aborted,
+    /// It waits for a person, and so would never end.
+    Paused,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outcome {
+    pub ending: Ending,
+    /// The canary's.
+    pub failed_requests: u64,
+    pub took: Duration,
+}
+
+/// A change that a person who watches the status would see.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+pub(crate) struct Moment {
+    pub seconds: f64,
+    pub phase: Phase,
+    pub reason: Reason,
+    pub weight: u32,
+    pub message: String,
+}
+
+/// Rolls out one release. The same seed gives the same outcome.
+pub fn run(plan: &Plan, scenario: &Scenario, seed: u64) -> Outcome {
+    Simulation::new(plan, scenario, seed).finish(|_, _| {})
+}
+
+/// As [`run`], with what happened on the way.
+pub(crate) fn narrate(plan: &Plan, scenario: &Scenario, seed: u64) -> (Outcome, Vec<Moment>) {
+    let mut moments: Vec<Moment> = Vec::new();
+    let outcome = Simulation::new(plan, scenario, seed).finish(|now, status| {
+        let (Some(phase), Some(reason)) = (status.phase, status.reason) else {
+            return;
+        };
+        let weight = status.canary_weight.get();
+        let last = moments
+            .last()
+            .map(|last| (last.phase, last.reason, last.weight));
+        let is_routine = reason == Reason::CollectingEvidence
+            && last == Some((phase, Reason::ShiftingTraffic, weight));
+        if last != Some((phase, reason, weight)) && !is_routine {
+            moments.push(Moment {
+                seconds: now.as_millis() as f64 / 1000.0,
+                phase,
+                reason,
+                weight,
+                message: status.message.clone(),
+            });
+        }
+    });
+    (outcome, moments)
+}
+
+struct Simulation {
+    plan: Plan,
+    canary: RevisionName,
+    world: World,
+    poll_interval: Duration,
+    /// What Prometheus has that the operator has not yet asked for.
+    unpolled: Pair,
+    metrics: Metrics,
+    target: Sighting,
+    status: CanaryConfigStatus,
+    controls: Vec<Control>,
+    next_poll: Duration,
+    step_began: Duration,
+    confirms_at: Option<Duration>,
+}
+
+impl Simulation {
+    fn new(plan: &Plan, scenario: &Scenario, seed: u64) -> Self {
+        let name = |text: &str| text.parse::<RevisionName>().expect("the name is valid");
+        let (stable, canary) = (name("stable"), name("canary"));
+        let mut plan = plan.clone();
+        (plan.stable_revision, plan.canary_revision) = (Some(stable.clone()), Some(canary.clone()));
+        (plan.suspend, plan.warm_up, plan.tag) = (false, false, None);
+        plan.hooks.clear();
+        plan.criteria.checks.clear();
+
+        let traffic = Traffic::default().pinned(&stable);
+        let revisions = [stable, canary.clone()].map(|name| Revision::new(name, Health::Ready));
+        let target = Target::new("simulated", Routing::Revisions, traffic, revisions.into());
+        let world = World::new(scenario, seed);
+        Self {
+            plan,
+            canary,
+            next_poll: world.first_poll,
+            world,
+            poll_interval: scenario.poll_interval,
+            unpolled: Pair::default(),
+            metrics: Metrics::Unread,
+            target: Sighting::Found(target),
+            status: CanaryConfigStatus::default(),
+            controls: Vec::new(),
+            step_began: Duration::ZERO,
+            confirms_at: None,
+        }
+    }
+
+    fn finish(mut self, mut watch: impl FnMut(Duration, &CanaryConfigStatus)) -> Outcome {
+        loop {
+            let now = self.world.now();
+            let mut input = Input::new(&self.plan, &self.status, &self.target, clock(now));
+            (input.metrics, input.controls) = (&self.metrics, &self.controls);
+            let decision = decide(&input);
+            if let Some(status) = decision.status {
+                watch(now, &status);
+                self.store(status);
+            }
+            if let Some(ending) = self.ending() {
+                return Outcome {
+                    ending,
+                    failed_requests: self.world.failed_requests(),
+                    took: now,
+                };
+            }
+            if let Some(traffic) = decision.route {
+                self.write_route(traffic);
+            }
+            self.wait(decision.wake_at.map(elapsed).filter(|wake| *wake > now));
+        }
+    }
+
+    fn store(&mut self, status: CanaryConfigStatus) {
+        if let (Some(Reason::AwaitingApproval), Some(id)) = (status.reason, &status.rollout_id) {
+            let token = format!("{id}/{}", status.canary_weight.get());
+            self.controls = vec![Control::new(Verb::Approve, &token)];
+        }
+        if let (Some(subscription), Metrics::Read(reading)) =
+            (Subscription::of(&status), &mut self.metrics)
+        {
+            for timeline in [&mut reading.requests.canary, &mut reading.requests.stable] {
+                let settled = timeline
+                    .increments
+                    .partition_point(|it| it.to <= subscription.since);
+                timeline.increments.drain(..settled);
+            }
+        }
+        self.status = status;
+    }
+
+    fn ending(&self) -> Option<Ending> {
+        match (self.status.phase?, self.status.reason?) {
+            (Phase::Succeeded, Reason::PromotedUnjudged) => Some(Ending::PromotedUnjudged),
+            (Phase::Succeeded, _) => Some(Ending::Promoted),
+            (Phase::Failed, _) => Some(Ending::Failed),
+            (Phase::Aborted, _) => Some(Ending::Aborted),
+            (Phase::Paused, Reason::AwaitingApproval) => None,
+            (Phase::Paused | Phase::Idle, _) => Some(Ending::Paused),
+            (Phase::Pending | Phase::Progressing | Phase::RollingBack, _) => None,
+        }
+    }
+
+    fn write_route(&mut self, traffic: Traffic) {
+        self.step_began = self.world.now();
+        self.confirms_at = Some(self.world.route(traffic.share(&self.canary).get()));
+        if let Sighting::Found(target) = &mut self.target {
+            target.traffic = traffic;
+            target.generation += 1;
+            target.unconfirmed = Some("the route is being applied".to_owned());
+        }
+    }
+
+    /// Lets time pass until something gives cause to decide again.
+    fn wait(&mut self, wake_at: Option<Duration>) {
+        let (now, every) = (self.world.now(), self.poll_interval);
+        let age = now - self.step_began;
+        let mut poll_at = self.next_poll;
+        if age > every * FULL_ATTENTION && self.confirms_at.is_none() {
+            let skip_to = (now + age / 10).min(wake_at.unwrap_or(Duration::MAX));
+            poll_at += every * skip_to.saturating_sub(poll_at).div_duration_f64(every) as u32;
+        }
+        let others = wake_at.into_iter().chain(self.confirms_at);
+        let next = others.fold(poll_at, Duration::min);
+        self.world.run_until(next, &mut self.unpolled);
+        if next == poll_at {
+            self.next_poll = poll_at + every;
+            self.poll();
+        }
+        let confirmed = self.confirms_at.take_if(|at| *at <= next);
+        if let (Some(_), Sighting::Found(target)) = (confirmed, &mut self.target) {
+            target.unconfirmed = None;
+        }
+    }
+
+    fn poll(&mut self) {
+        if self.metrics == Metrics::Unread && Subscription::of(&self.status).is_some() {
+            self.metrics = Metrics::Read(Reading::default());
+        }
+        if let Metrics::Read(Reading { requests, .. }) = &mut self.metrics {
+            for (read, new) in [
+                (&mut requests.canary, &mut self.unpolled.canary),
+                (&mut requests.stable, &mut self.unpolled.stable),
+            ] {
+                read.increments.append(&mut new.increments);
+                read.sampled_until = new.sampled_until;
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The targets of `docs/judge.md` on a few seeded runs. `benches/verdicts` measures them on many.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::{CanaryConfigSpec, Phase, Plan, Reason};
+
+const GOOD: f64 = 0.001;
+
+fn plan(mut spec: Value) -> Plan {
+    spec["targetRef"] =
+        json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "shop"});
+    Plan::try_from(&serde_json::from_value::<CanaryConfigSpec>(spec).unwrap()).unwrap()
+}
+
+fn summary(spec: Value, scenario: Scenario, runs: u32) -> Summary {
+    let plan = plan(spec);
+    Summary::of(runs, 1, |seed| run(&plan, &scenario, seed))
+}
+
+fn outage(requests_per_second: f64) -> Scenario {
+    Scenario {
+        trouble: Trouble::Outage {
+            rate: 0.3,
+            lasts: Duration::from_secs(360),
+            starts_within: Duration::from_secs(540),
+        },
+        ..Scenario::new(requests_per_second, GOOD, GOOD)
+    }
+}
+
+#[test]
+fn good_releases_are_promoted() {
+    for (rps, canary, stable) in [
+        (2.0, GOOD, GOOD),
+        (1_000.0, GOOD, GOOD),
+        (20.0, 0.005, GOOD),
+        (2.0, GOOD, 0.05),
+        (1_000.0, GOOD, 0.05),
+    ] {
+        let summary = summary(json!({}), Scenario::new(rps, canary, stable), 20);
+        assert_eq!(summary.promoted, 20, "{rps} a second, {canary}, {stable}");
+    }
+}
+
+#[test]
+fn a_step_with_enough_requests_lasts_one_interval() {
+    let summary = summary(json!({}), Scenario::new(100.0, 0.0, 0.0), 5);
+    assert_eq!(summary.mean_seconds, 10.0 * 61.0);
+}
+
+#[test]
+fn a_shared_outage_is_not_blamed_on_the_canary() {
+    for (rps, promoted) in [(2.0, 0), (20.0, 28), (1_000.0, 28)] {
+        let summary = summary(json!({}), outage(rps), 40);
+        assert!(
+            summary.failed == 0 && summary.promoted >= promoted,
+            "{rps}: {summary:?}"
+        );
+    }
+}
+
+#[test]
+fn bad_releases_are_not_promoted_whatever_the_steps() {
+    let specs = [
+        json!({}),
+        json!({"weightIncrement": 100}),
+        json!({"steps": [{"weight": 1}]}),
+    ];
+    for spec in specs {
+        for (rps, canary) in [(2.0, 0.05), (20.0, 0.05), (1_000.0, 0.02)] {
+            let summary = summary(spec.clone(), Scenario::new(rps, canary, GOOD), 20);
+            assert_eq!(summary.promoted, 0, "{spec} at {rps} a second");
+        }
+    }
+}
+
+#[test]
+fn a_broken_release_fails_a_fifth_of_the_requests_that_one_interval_would() {
+    for rps in [20.0, 1_000.0] {
+        let summary = summary(json!({}), Scenario::new(rps, 1.0, GOOD), 100);
+        assert_eq!(summary.failed, 100);
+        assert!(
+            summary.mean_failed_requests <= rps * 0.1 * 60.0 / 5.0,
+            "{summary:?}"
+        );
+    }
+}
+
+#[test]
+fn a_release_that_breaks_only_with_all_the_traffic_is_failed() {
+    let scenario = Scenario {
+        trouble: Trouble::UnderLoad {
+            rate: 0.2,
+            weight: 100,
+        },
+        ..Scenario::new(20.0, GOOD, GOOD)
+    };
+    assert_eq!(
+        summary(json!({"weightIncrement": 50}), scenario, 20).failed,
+        20
+    );
+}
+
+#[test]
+fn scrapes_slower_than_the_interval_still_give_a_verdict() {
+    let slowly = |canary| Scenario {
+        scrape_interval: Duration::from_secs(60),
+        ..Scenario::new(100.0, canary, GOOD)
+    };
+    assert_eq!(
+        summary(json!({"interval": "30s"}), slowly(GOOD), 10).promoted,
+        10
+    );
+    assert_eq!(
+        summary(json!({"interval": "30s"}), slowly(0.2), 10).failed,
+        10
+    );
+}
+
+#[test]
+fn a_quiet_service_ends_as_on_inconclusive_says() {
+    let ending = |choice: &str| {
+        let plan = plan(json!({"onInconclusive": choice, "weightIncrement": 50}));
+        run(&plan, &Scenario::new(0.0, 0.0, 0.0), 1).ending
+    };
+    assert_eq!(ending("Rollback"), Ending::Aborted);
+    assert_eq!(ending("Pause"), Ending::Paused);
+    assert_eq!(ending("Advance"), Ending::PromotedUnjudged);
+}
+
+#[test]
+fn what_cannot_be_simulated_is_assumed_to_pass_and_named() {
+    let plan = plan(json!({
+        "steps": [{"weight": 10, "approval": true}, {"weight": 100, "approval": true}],
+        "hooks": [{"name": "smoke", "when": "BeforeRollout", "url": "http://smoke/run"}],
+        "checks": [{"name": "backlog", "query": "sum(depth)", "max": 1}],
+        "suspend": true,
+        "warmUp": true,
+    }));
+    let (outcome, moments) = narrate(&plan, &Scenario::new(100.0, 0.0, 0.0), 1);
+    assert_eq!(outcome.ending, Ending::Promoted);
+    let approvals = moments
+        .iter()
+        .filter(|it| it.reason == Reason::AwaitingApproval);
+    assert_eq!(approvals.count(), 2);
+    assert_eq!(moments.last().unwrap().phase, Phase::Succeeded);
+    assert_eq!(assumptions(&plan).len(), 5);
+}
+
+#[test]
+fn the_shortest_and_the_longest_intervals_come_to_an_end() {
+    let scenario = Scenario::new(100.0, GOOD, GOOD);
+    let year = run(
+        &plan(json!({"interval": "1y", "weightIncrement": 50, "maxIterations": 1})),
+        &scenario,
+        1,
+    );
+    assert_eq!(
+        (year.ending, year.took.as_secs() / 86_400),
+        (Ending::Promoted, 730)
+    );
+    let instant = run(&plan(json!({"interval": "100ms"})), &scenario, 1);
+    assert_eq!(instant.ending, Ending::Aborted);
+}
+
+#[test]
+fn a_seed_fixes_the_outcome() {
+    let (plan, scenario) = (plan(json!({})), Scenario::new(20.0, 0.05, GOOD));
+    assert_eq!(run(&plan, &scenario, 7), narrate(&plan, &scenario, 7).0);
+    assert_ne!(run(&plan, &scenario, 7), run(&plan, &scenario, 8));
+}
+
+#[test]
+fn thin_traffic_is_warned_of_with_the_rate_that_would_do() {
+    let at = |rps| warnings(&plan(json!({})), &Scenario::new(rps, 0.0, 0.0)).join("\n");
+    assert!(at(2.0).contains("take several intervals. It needs 3.4 requests a second"));
+    assert!(at(2.0).contains("it takes 1,000 requests to tell 1 % from 2 %"));
+    assert!(at(0.1).contains("reach maxIterations and abort"));
+    assert_eq!(at(3.4), "");
+}
