@@ -99,10 +99,10 @@ fn releases() -> Vec<Release> {
     let seconds = Duration::from_secs;
     let promoted = |percent, from| Target::Promoted { percent, from };
     let stopped = |from| Target::NotPromoted { from };
-    let outage = |rate| Trouble::Outage {
+    let outage = |rate, within| Trouble::Outage {
         rate,
         lasts: seconds(360),
-        starts_within: seconds(540),
+        starts_within: seconds(within),
     };
     let bursts = |rate, shared| Trouble::Bursts {
         rate,
@@ -114,7 +114,7 @@ fn releases() -> Vec<Release> {
         release("0.1 %", 0.1).target(promoted(99.0, 0.0)),
         release("0.5 %", 0.5).target(promoted(99.0, 20.0)),
         release("0.1 %, shared outage", 0.1)
-            .trouble(outage(0.3))
+            .trouble(outage(0.3, 540))
             .target(Target::NotBlamed)
             .target(promoted(70.0, 20.0)),
         release("0.1 %, stable at 5 %", 0.1)
@@ -131,7 +131,11 @@ fn releases() -> Vec<Release> {
         release("0.1 %, bursts of 20 %", 0.1).trouble(bursts(0.2, false)),
         release("0.1 %, bursts of 50 %", 0.1).trouble(bursts(0.5, false)),
         release("0.1 %, shared bursts of 100 %", 0.1).trouble(bursts(1.0, true)),
-        release("0.1 %, shared total outage", 0.1).trouble(outage(1.0)),
+        release("0.1 %, shared total outage", 0.1).trouble(outage(1.0, 610)),
+        release("0.1 %, outage up to the last step", 0.1)
+            .trouble(outage(0.3, 610))
+            .target(Target::NotBlamed)
+            .target(promoted(70.0, 20.0)),
         release("0.9 %", 0.9),
         release("1.5 %", 1.5),
         release("5 %, stable at 5 %", 5.0).stable(5.0),

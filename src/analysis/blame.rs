@@ -10,8 +10,8 @@ use crate::api::{Counts, Tally, Time};
 use crate::traffic::Percent;
 
 /// Whose fault a provisional failure was, given that stable has had the traffic back `since`.
-/// None means that it is too early to say, which lasts one interval or five minutes at most once
-/// Prometheus has been asked.
+/// None means that it is too early to say. Once Prometheus has been asked, that lasts one interval
+/// or five minutes at most, unless scrapes are so slow that stable's next one is still to come.
 pub fn blame(case: &Case<'_>, since: Time) -> Option<Blame> {
     let since = micros(since);
     let time_is_up = micros(case.now) >= since + window(case.step);
@@ -31,7 +31,9 @@ pub fn blame(case: &Case<'_>, since: Time) -> Option<Blame> {
         .map(|it| Charge::new(case, &it.tail, it.words()));
     let charges = charges.chain([Charge::new(case, &requests, Words::Failures)]);
     let charge = charges.max_by(|a, b| a.evidence.total_cmp(&b.evidence))?;
-    charge.answer(since, time_is_up)
+    let unscraped = requests.stable.until.is_some_and(|until| until <= since);
+    let scrape_is_due = unscraped && micros(case.now) < since + 2 * requests.scrape();
+    charge.answer(since, time_is_up && !scrape_is_due)
 }
 
 struct Charge<'a> {
@@ -42,6 +44,8 @@ struct Charge<'a> {
     evidence: f64,
     /// Both revisions in the canary's last window, while stable was sick.
     shared: Tally,
+    /// Stable's counts in outages that hit both, if the canary has since had all the traffic.
+    earlier: Option<Counts>,
 }
 
 impl<'a> Charge<'a> {
@@ -58,7 +62,10 @@ impl<'a> Charge<'a> {
             .into_iter()
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .unwrap_or_default();
+        let outages = tail.rollout().sick;
+        let hit_both = tail.limit.evidence(outages.canary) >= tail.limit.bar(1.0);
         Self {
+            earlier: (hit_both && case.step.weight == Percent::ALL).then_some(outages.stable),
             tail,
             words,
             canary,
@@ -84,21 +91,35 @@ impl<'a> Charge<'a> {
         };
         let afterwards = || clause(stable, "with the traffic back");
 
+        let as_bad = |Tally { canary, stable }| {
+            let half = canary.failure_percent().map(|rate| rate / CLEARLY_WORSE);
+            limit.is_exceeded_by(stable) && stable.failure_percent() >= half
+        };
+        let later = Tally { canary, stable };
+        let still_over = limit.is_exceeded_by(stable);
+        let cleared = worse(later, if still_over { CLEARLY_WORSE } else { 1.0 });
+
         // An outage may end before stable has the traffic.
-        if limit.is_exceeded_by(self.shared.stable) && !worse(self.shared, CLEARLY_WORSE) {
+        let shared = self.shared;
+        if limit.is_exceeded_by(shared.stable) && !worse(shared, CLEARLY_WORSE) {
+            let has_ended = cleared && !still_over;
+            if as_bad(shared) || has_ended || (time_is_up && !cleared) {
+                return Some(Blame::Baseline(clause(shared.stable, "at the same time")));
+            }
+        }
+        // One that comes and goes leaves no trace on a stable that had no requests just then.
+        if let Some(stable) = self.earlier
+            && !worse(Tally { canary, stable }, CLEARLY_WORSE)
+        {
             return Some(Blame::Baseline(clause(
-                self.shared.stable,
-                "at the same time",
+                stable,
+                "in an earlier outage of both",
             )));
         }
-        let stable_over = limit.is_exceeded_by(stable);
-        let ratio = if stable_over { CLEARLY_WORSE } else { 1.0 };
-        if worse(Tally { canary, stable }, ratio) {
+        if cleared {
             return Some(Blame::Canary(afterwards()));
         }
-        let half = canary.failure_percent().map(|rate| rate / CLEARLY_WORSE);
-        let as_bad = stable_over && stable.failure_percent() >= half;
-        if as_bad && (time_is_up || limit.evidence(stable) >= limit.bar(1.0)) {
+        if as_bad(later) && (time_is_up || limit.evidence(stable) >= limit.bar(1.0)) {
             return Some(Blame::Baseline(afterwards()));
         }
         time_is_up.then(|| {

@@ -126,7 +126,7 @@ impl Trial<'_> {
     fn against_sound_stable(&self, scope: &Scope) -> Standing {
         let (tail, weight) = (self.tail, self.case.step.weight);
         let no_control = Standing::Failed { provisional: true };
-        if weight == Percent::ALL || tail.lags(&tail.stable, &tail.canary) {
+        if weight == Percent::ALL || self.stable_is_silent() {
             return no_control;
         }
         let seen = |scope: &Scope| Tally {
@@ -162,6 +162,15 @@ impl Trial<'_> {
             undecided
         } else {
             no_control
+        }
+    }
+
+    fn stable_is_silent(&self) -> bool {
+        let tail = self.tail;
+        match tail.stable.until {
+            Some(_) => tail.lags(&tail.stable, &tail.canary),
+            // A series appears with its first request, which may come with the rollout's first.
+            None => tail.canary.latest() > Some(self.rollout.start + tail.scrape()),
         }
     }
 

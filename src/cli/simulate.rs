@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::output::{OutputArgs, json};
 use super::{Outcome, manifest, print, tell};
 use crate::analysis::thousands;
 use crate::api::{format_duration, parse_duration};
@@ -43,15 +44,8 @@ pub(super) struct Args {
     /// How often the operator asks Prometheus
     #[arg(long, value_name = "DURATION", value_parser = period, default_value = "5s")]
     poll_interval: Duration,
-    /// How to print the result
-    #[arg(short, long, value_enum, default_value_t = Format::Text)]
-    output: Format,
-}
-
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    #[command(flatten)]
+    output: OutputArgs,
 }
 
 #[derive(Serialize)]
@@ -85,24 +79,23 @@ pub(super) fn run(args: Args) -> Outcome {
         assumptions: simulate::assumptions(&plan),
         timeline,
     };
-    match args.output {
-        Format::Json => print(&format!("{:#}\n", serde_json::json!(report)))?,
-        Format::Text => {
-            print(&format!(
-                "{} requests a second; the canary fails {canary} % and stable {stable} %; the limit is {} %\n\n{}",
-                args.rps,
-                plan.criteria.failure_threshold,
-                report.text()
-            ))?;
-            report
-                .assumptions
-                .iter()
-                .for_each(|it| tell(&format!("note: {it}")));
-            report
-                .warnings
-                .iter()
-                .for_each(|it| tell(&format!("warning: {it}")));
-        }
+    if args.output.is_json() {
+        print(&json(&report)?)?;
+    } else {
+        print(&format!(
+            "{} requests a second; the canary fails {canary} % and stable {stable} %; the limit is {} %\n\n{}",
+            args.rps,
+            plan.criteria.failure_threshold,
+            report.text()
+        ))?;
+        report
+            .assumptions
+            .iter()
+            .for_each(|it| tell(&format!("note: {it}")));
+        report
+            .warnings
+            .iter()
+            .for_each(|it| tell(&format!("warning: {it}")));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -55,6 +55,15 @@ fn a_stable_that_is_not_scraped_is_not_waited_for() {
 }
 
 #[test]
+fn a_stable_with_no_series_is_given_one_scrape_to_appear() {
+    let mut scene = Scene::at_weight(50);
+    record(&mut scene.reading.requests.canary, 0, 2, (40, 40));
+    assert_eq!(scene.verdict(), COLLECTING);
+    record(&mut scene.reading.requests.canary, 2, 7, (100, 100));
+    assert_eq!(scene.verdict(), PROVISIONAL);
+}
+
+#[test]
 fn a_canary_within_the_limit_passes_beside_a_sick_stable() {
     let mut scene = Scene::at_weight(10);
     assert_eq!(scene.scrape(12, (0, 10), (45, 90)).verdict(), Verdict::Pass);
@@ -154,15 +163,48 @@ fn a_canary_far_worse_than_a_sick_stable_is_blamed() {
 }
 
 #[test]
+fn an_outage_that_comes_back_at_full_weight_is_not_blamed_on_the_canary() {
+    let blamed_after = |earlier: Of| {
+        let mut scene = Scene::at_weight(50);
+        scene
+            .scrape(1, earlier, (40, 100))
+            .scrape(30, (0, 100), (0, 100));
+        assert_eq!(
+            scene.step_to(100).scrape(1, (80, 200), (0, 0)).verdict(),
+            PROVISIONAL
+        );
+        let since = at(scene.now);
+        scene
+            .scrape(1, (0, 0), (0, 200))
+            .ask(|case| blame(case, since))
+    };
+    assert!(matches!(blamed_after((40, 100)), Some(Blame::Baseline(_))));
+    assert!(matches!(blamed_after((0, 100)), Some(Blame::Canary(_))));
+}
+
+#[test]
 fn stable_is_watched_for_one_interval_at_most() {
     let mut scene = pulled_at_full_weight();
     let down = Metrics::Unavailable("503".to_owned());
     assert_eq!(scene.with(&down, |case| blame(case, at(5))), None);
-    scene.now = 65;
+    scene.scrape(12, (0, 0), (0, 0));
     assert!(matches!(blamed(&scene), Some(Blame::Canary(_))));
     assert!(scene.with(&down, |case| blame(case, at(5))).is_some());
     assert_eq!(
         scene.with(&Metrics::Unread, |case| blame(case, at(5))),
         None
     );
+}
+
+#[test]
+fn blame_waits_for_a_scrape_that_is_slower_than_the_interval() {
+    let mut scene = Scene::at_weight(100);
+    scene.step.interval = Duration::from_secs(30);
+    record(&mut scene.reading.requests.canary, -56, 4, (30, 100));
+    record(&mut scene.reading.requests.stable, -58, 2, (0, 0));
+    scene.now = 40;
+    assert_eq!(blamed(&scene), None);
+    record(&mut scene.reading.requests.stable, 2, 62, (300, 1_000));
+    scene.now = 62;
+    assert!(matches!(blamed(&scene), Some(Blame::Baseline(_))));
 }
