@@ -1,5 +1,5 @@
 //! Models of other tools' rules, not their code. Each looks once an interval at the requests that
-//! were scraped since it last looked, and promotes on reaching 100 % without judging that step.
+//! were scraped since it last looked.
 
 use serin::analysis::Pair;
 use serin::api::{Counts, Plan};
@@ -18,8 +18,13 @@ impl Peer {
         let mut world = World::new(scenario, seed);
         let limit = plan.criteria.failure_threshold;
         let (mut steps, mut failed_checks) = (plan.steps().iter(), 0);
+        // Fission promotes on reaching 100 %. Flagger's `maxWeight` is the step before, if there is one.
+        let judges_all = matches!(self, Self::Flagger(_)) && plan.steps().len() == 1;
         let ending = 'rollout: loop {
-            let Some(step) = steps.next().filter(|step| step.weight.get() < 100) else {
+            let Some(step) = steps
+                .next()
+                .filter(|step| judges_all || step.weight.get() < 100)
+            else {
                 break Ending::Promoted;
             };
             world.route(step.weight.get());
