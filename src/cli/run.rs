@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::connection::{ClusterArgs, block_on, namespace_name};
+use super::manifest::read_destinations;
 use super::{Failure, Outcome};
 use crate::api::parse_duration;
 use crate::operator::{self, HostPattern, Policy, Settings};
@@ -23,7 +25,7 @@ pub(super) struct Args {
     /// How often Prometheus is read while a rollout runs
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = poll_interval)]
     poll_interval: Duration,
-    /// Where /healthz and /readyz are served
+    /// Where /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     http_addr: SocketAddr,
     /// A namespace to serve; may be repeated [default: all]
@@ -42,6 +44,9 @@ pub(super) struct Args {
     /// with an optional :PORT; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     allow_hook_host: Vec<HostPattern>,
+    /// A YAML or JSON file with the destinations that configs may name in spec.notify
+    #[arg(long, value_name = "FILE")]
+    notifications_file: Option<PathBuf>,
     #[command(flatten)]
     prometheus: prometheus::Options,
     #[command(flatten)]
@@ -71,7 +76,9 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
         let stop = stop.map_err(|error| Failure(format!("cannot handle signals: {error}")))?;
         let client = prometheus::Client::new(&args.prometheus);
         let client = client.map_err(|error| Failure(error.to_string()))?;
+        let destinations = args.notifications_file.as_deref().map(read_destinations);
         let settings = Settings {
+            destinations: destinations.transpose()?.unwrap_or_default(),
             cluster: cluster.config().await?,
             namespaces: args.namespace,
             reader: prometheus::Reader::new(client),

@@ -45,6 +45,10 @@ impl Agenda {
         self.timers.first().map(|(at, _)| *at)
     }
 
+    pub fn due(&self) -> usize {
+        self.due.len()
+    }
+
     pub fn has_due(&self) -> bool {
         !self.due.is_empty()
     }

@@ -23,10 +23,12 @@ use super::http::Probes;
 use super::job::{Job, Part, Report};
 use super::lanes::Lanes;
 use super::leadership::{Leadership, Term};
+use super::notify::{Notifier, Outbox};
 use super::policy::Policy;
 use super::poller::{Evidence, Poll, Poller};
 use super::retries::Retries;
 use super::server::{CallError, Server};
+use super::telemetry::{Outcome, Queues, Snapshot};
 use super::{joined, watch};
 use crate::analysis::Metrics;
 use crate::api::{CanaryConfigStatus, InvalidSpec};
@@ -38,6 +40,7 @@ const BATCH: usize = 64;
 /// Keeps a wake-up time that has already passed from spinning.
 const MIN_SLEEP: Duration = Duration::from_millis(10);
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Engine {
     client: Client,
@@ -55,6 +58,7 @@ pub(super) struct Engine {
     events: Events,
     poller: Poller,
     hooks: Hooks,
+    notifier: Notifier,
     jobs: JoinSet<Report>,
     watches: JoinSet<()>,
     change_sender: mpsc::Sender<(Watch, Change)>,
@@ -68,6 +72,9 @@ struct Memory {
     evidence: Option<Box<Evidence>>,
     retries: Retries,
     hooks: Questions,
+    outbox: Outbox,
+    /// Those of the last decision, which count once its status is stored.
+    outcomes: Vec<Outcome>,
     /// Whether its unreadable status has been reported.
     complained: bool,
 }
@@ -80,6 +87,7 @@ impl Engine {
         probes: Arc<Probes>,
         policy: Policy,
         leadership: Leadership,
+        notifier: Notifier,
     ) -> Self {
         let policy = Arc::new(policy);
         let (change_sender, changes) = mpsc::channel(BATCH);
@@ -98,6 +106,7 @@ impl Engine {
             lanes: Lanes::default(),
             events: Events::default(),
             poller,
+            notifier,
             jobs: JoinSet::new(),
             watches: JoinSet::new(),
             change_sender,
@@ -110,7 +119,7 @@ impl Engine {
         mut inquiries: mpsc::Receiver<Inquiry>,
         stop: impl Future<Output = ()>,
     ) {
-        let mut stop = pin!(stop);
+        let (mut stop, mut scrapes) = (pin!(stop), self.probes.telemetry.attach());
         for watch in self.config_watches.clone() {
             self.open(watch);
         }
@@ -123,6 +132,7 @@ impl Engine {
                 poll = self.poller.next() => self.poll(poll),
                 Some(answered) = self.hooks.next() => self.hear(answered),
                 Some(inquiry) = inquiries.recv() => inquiry.answer(&self.cache),
+                Some(scrape) = scrapes.recv() => drop(scrape.send(self.snapshot())),
                 () = self.leadership.changed_from(self.term.as_ref()) => {}
                 Some(()) = self.events.sent() => {}
                 Some(ended) = self.watches.join_next() => joined(ended),
@@ -131,11 +141,12 @@ impl Engine {
             }
         }
         info!("stopping");
-        drop(inquiries);
+        drop((inquiries, scrapes));
         self.probes.ready.store(false, Ordering::Relaxed);
         if timeout(STOP_PATIENCE, self.drain()).await.is_err() {
             warn!("stopped with writes in flight; the next start resumes from status");
         }
+        self.notifier.flush(FLUSH_PATIENCE).await;
     }
 
     /// Does what is due, and returns when more will be.
@@ -186,6 +197,7 @@ impl Engine {
             self.memories.remove(key);
             return self.agenda.forget(key);
         };
+        let started = Instant::now();
         let refusal = |config: &Config| self.policy.refusal(&key.namespace, config);
         let lookup = self.cache.lookup(&key.namespace);
         let target = config.sight(&lookup, |other| refusal(other).is_some());
@@ -217,11 +229,17 @@ impl Engine {
         if decision.status.as_ref().is_none_or(|next| next == status) {
             self.hooks.start(term, key, config, &mut memory.hooks);
         }
+        memory.outcomes = Outcome::of(status, &decision, Utc::now());
+        memory.outbox.prepare(key, config, &decision, Utc::now());
+        if let Some(text) = self.notifier.complaint(&mut memory.outbox, config) {
+            (self.events).add(key, &uid, true, "UnknownDestination", &text);
+        }
         let mut job = Job::new(config, decision, &lookup);
         let retry_at = memory.retries.hold_back(&mut job, now);
 
         let wake_at = [wake_at, retry_at, call_at].into_iter().flatten().min();
         self.expect(key, lookup.finish(), wake_at);
+        self.probes.telemetry.reconciled(started.elapsed());
         if job.is_empty() {
             self.announce(key, &uid, &job.events);
         } else if self.lanes.enter(key, job.urgent, called) {
@@ -237,6 +255,9 @@ impl Engine {
     }
 
     fn hear(&mut self, answered: Answered) {
+        if let Some(answer) = &answered.answer {
+            self.probes.telemetry.called_hook(answer);
+        }
         if let Some(memory) = self.memories.get_mut(&answered.config) {
             self.agenda.wake(answered.config.clone());
             memory.hooks.record(answered, Instant::now());
@@ -254,11 +275,15 @@ impl Engine {
         self.announce(key, uid, &report.events);
         if report.results.contains(&(Part::Status, Ok(())))
             && let (Some(term), Some(memory)) = (&self.term, self.memories.get_mut(key))
-            && let Some(config) = self.cache.peek(&key.namespace, &key.name)
         {
-            self.hooks.start(term, key, config, &mut memory.hooks);
+            (self.probes.telemetry).record(std::mem::take(&mut memory.outcomes));
+            self.notifier.send(&mut memory.outbox, term);
+            if let Some(config) = self.cache.peek(&key.namespace, &key.name) {
+                self.hooks.start(term, key, config, &mut memory.hooks);
+            }
         }
         for (part, result) in &report.results {
+            self.probes.telemetry.wrote(*part, result);
             let memory = self.memories.get_mut(key);
             let is_news = memory.is_some_and(|memory| memory.retries.record(*part, result, now));
             let noun = part.noun();
@@ -355,10 +380,27 @@ impl Engine {
         }
     }
 
+    fn snapshot(&self) -> Snapshot {
+        if !self.term.as_ref().is_some_and(Term::is_current) {
+            return Snapshot::default();
+        }
+        let queues = Queues {
+            decisions: self.agenda.due(),
+            rollbacks: self.lanes.waiting(true),
+            writes: self.lanes.waiting(false),
+            events: self.events.waiting(),
+        };
+        let configs = (self.memories.keys())
+            .filter_map(|key| Some((key, self.cache.peek(&key.namespace, &key.name)?)));
+        Snapshot::of_leader(queues, configs, Utc::now())
+    }
+
     /// Lets the writes in flight end, and sends the Events that are left.
     async fn drain(&mut self) {
         // This ends the calls to hooks, whose answers nobody would read.
-        self.memories.clear();
+        for memory in self.memories.values_mut() {
+            memory.hooks = Questions::default();
+        }
         while let Some(report) = self.jobs.join_next().await {
             self.finish(joined(report));
         }

@@ -66,6 +66,10 @@ impl Events {
         });
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn send(&mut self, server: &Server) {
         while self.sending.len() < MAX_IN_FLIGHT
             && let Some(note) = self.waiting.pop_front()

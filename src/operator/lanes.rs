@@ -112,6 +112,13 @@ impl Lanes {
             && self.normal.waiting.is_empty()
     }
 
+    pub fn waiting(&self, urgent: bool) -> usize {
+        let places = self.places.values();
+        places
+            .filter(|place| **place == Place::Waiting { urgent })
+            .count()
+    }
+
     fn has_room(&self, urgent: bool) -> bool {
         if urgent {
             self.urgent.running < self.urgent.width

@@ -15,11 +15,13 @@ mod job;
 mod lanes;
 mod leadership;
 mod lease;
+mod notify;
 mod policy;
 mod poller;
 mod preflight;
 mod retries;
 mod server;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -38,9 +40,12 @@ use tracing::info;
 pub(crate) use self::admission::Options as AdmissionOptions;
 use self::config::Config;
 use self::engine::Engine;
+use self::http::Probes;
 pub(crate) use self::leadership::Leadership;
 use self::lease::Election;
 pub(crate) use self::lease::Options as LeaseOptions;
+use self::notify::Notifier;
+pub(crate) use self::notify::{Destination, Format};
 pub(crate) use self::policy::{HostPattern, Policy};
 use self::poller::Poller;
 pub(crate) use self::server::{CallError, Server};
@@ -60,6 +65,7 @@ pub(crate) struct Settings {
     pub policy: Policy,
     pub lease: LeaseOptions,
     pub admission: AdmissionOptions,
+    pub destinations: Vec<Destination>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +91,11 @@ pub(crate) enum StartError {
     Lease { lease: String, cause: String },
     #[error("{0}")]
     Admission(String),
+    #[error(
+        "cannot set up TLS for --notifications-file: {0}. Install the system's certificate \
+         authorities, or name a bundle in SSL_CERT_FILE"
+    )]
+    Notifications(String),
 }
 
 /// Runs the operator until `stop`.
@@ -110,7 +121,9 @@ pub(crate) async fn run(
     let listener = TcpListener::bind(addr).await;
     let listener = listener.map_err(|cause| StartError::Listen { addr, cause })?;
     let addr = listener.local_addr().unwrap_or(addr);
-    let probes = Arc::default();
+    let probes = Arc::<Probes>::default();
+    let notifier = Notifier::start(settings.destinations, &probes.telemetry);
+    let notifier = notifier.map_err(StartError::Notifications)?;
     tokio::spawn(axum::serve(listener, http::router(Arc::clone(&probes))).into_future());
 
     let inquiries = admission::serve(settings.admission).await?;
@@ -118,6 +131,9 @@ pub(crate) async fn run(
 
     let version = env!("CARGO_PKG_VERSION");
     info!(version, cluster = url, http = %addr, "serin has started");
+    let shared = Arc::clone(&probes);
+    let observer = move |took, succeeded| shared.telemetry.queried(took, succeeded);
+    settings.reader.observe_queries(Arc::new(observer));
     let poller = Poller::new(settings.reader, settings.poll_interval);
     let places = watches
         .iter()
@@ -125,7 +141,9 @@ pub(crate) async fn run(
         .collect();
     let fission = fission_configs::run(client.clone(), places, election.leadership.clone());
     let (policy, leadership) = (settings.policy, election.leadership.clone());
-    let engine = Engine::new(client, watches, poller, probes, policy, leadership);
+    let engine = Engine::new(
+        client, watches, poller, probes, policy, leadership, notifier,
+    );
     tokio::select! {
         () = engine.run(inquiries, stop) => {}
         never = fission, if settings.fission_configs => match never {},

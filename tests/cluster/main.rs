@@ -4,6 +4,8 @@ mod cli;
 mod crd;
 mod knative;
 mod manifests;
+mod monitoring;
+mod notifications;
 mod safety;
 mod startup;
 mod support;

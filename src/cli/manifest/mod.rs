@@ -2,6 +2,7 @@
 
 mod advice;
 mod check;
+mod destinations;
 mod json;
 mod metadata;
 mod parse;
@@ -16,6 +17,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use destinations::read_destinations;
 pub(crate) use source::Source;
 use tree::{Node, Shape};
 

@@ -41,7 +41,7 @@ pub(super) struct Answered {
     pub config: ConfigKey,
     call: Id,
     /// None if the term ended first.
-    answer: Option<HookAnswer>,
+    pub answer: Option<HookAnswer>,
 }
 
 /// What one config has asked and been told. Dropping it ends its calls.

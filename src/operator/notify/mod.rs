@@ -1,0 +1,129 @@
+//! Telling people of a rollout's milestones. The engine only queues a notice: each destination has
+//! a task of its own that delivers it.
+
+mod courier;
+mod destination;
+mod notice;
+mod slack;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+use tracing::warn;
+
+use self::courier::{Clients, Courier, Limits, Parcel};
+pub(crate) use self::destination::{Destination, Format};
+use self::notice::Notice;
+use super::config::{Config, ConfigKey};
+use super::leadership::Term;
+use super::telemetry::Telemetry;
+use crate::api::Time;
+use crate::rollout::{Decision, Milestone};
+use crate::text::closest;
+
+/// The queues of all destinations, by name.
+#[derive(Default)]
+pub(super) struct Notifier {
+    queues: BTreeMap<String, broadcast::Sender<Parcel>>,
+    couriers: JoinSet<()>,
+}
+
+/// One config's part.
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Those of the last decision, which wait for its status to be stored.
+    notices: Vec<Notice>,
+    /// A rollout can come to the same gate again, as after a pause.
+    last_sent: Option<u128>,
+    /// The generation whose names have been checked.
+    checked: Option<i64>,
+}
+
+impl Outbox {
+    pub fn prepare(&mut self, key: &ConfigKey, config: &Config, decision: &Decision, now: Time) {
+        self.notices = Notice::all(key, config, decision, now);
+    }
+}
+
+impl Notifier {
+    /// The error says why no HTTP client can be built.
+    pub fn start(destinations: Vec<Destination>, telemetry: &Telemetry) -> Result<Self, String> {
+        Self::within(Limits::DEFAULT, destinations, telemetry)
+    }
+
+    fn within(
+        limits: Limits,
+        destinations: Vec<Destination>,
+        telemetry: &Telemetry,
+    ) -> Result<Self, String> {
+        let (mut notifier, mut clients) = (Self::default(), Clients::default());
+        for destination in destinations {
+            // Unlike other channels, a full one of these drops its oldest entry.
+            let (queue, parcels) = broadcast::channel(limits.queue);
+            notifier.queues.insert(destination.name.clone(), queue);
+            let courier = Courier {
+                client: clients.for_url(&destination.url)?,
+                counts: telemetry.deliveries(&destination.name),
+                destination,
+                limits,
+            };
+            notifier.couriers.spawn(courier.run(parcels));
+        }
+        Ok(notifier)
+    }
+
+    /// Queues what was prepared. Call once its status is stored.
+    pub fn send(&self, outbox: &mut Outbox, term: &Term) {
+        for notice in std::mem::take(&mut outbox.notices) {
+            if outbox.last_sent.replace(notice.id) == Some(notice.id) {
+                continue;
+            }
+            if notice.milestone == Milestone::Started {
+                // Events expire, so an unknown name is reported for each rollout.
+                outbox.checked = None;
+            }
+            let notice = Arc::new(notice);
+            let is_chosen = |(name, _): &(&String, _)| notice.plan.notify.contains(name);
+            for (_, queue) in self.queues.iter().filter(is_chosen) {
+                let _ = queue.send(Parcel {
+                    notice: Arc::clone(&notice),
+                    term: term.clone(),
+                    queued_at: Instant::now(),
+                });
+            }
+        }
+    }
+
+    /// What to say of the names in `spec.notify` that no destination has, unless it has been said.
+    pub fn complaint(&self, outbox: &mut Outbox, config: &Config) -> Option<String> {
+        if outbox.checked.replace(config.generation) == Some(config.generation) {
+            return None;
+        }
+        let describe = |name: &String| match closest(name, self.queues.keys().map(|it| &**it)) {
+            Some(meant) => format!("{name} (did you mean {meant}?)"),
+            None => name.clone(),
+        };
+        let names = config.plan.as_ref().ok()?.notify.iter();
+        let unknown = names.filter(|name| !self.queues.contains_key(*name));
+        let unknown = unknown.map(describe).reduce(|all, it| all + ", " + &it)?;
+        Some(format!(
+            "spec.notify: serin has no destination called {unknown}, so nothing is sent there. \
+             Rollouts go on. Correct the name, or add it to serin's --notifications-file"
+        ))
+    }
+
+    /// Takes no more, and gives those that wait `grace` to leave.
+    pub async fn flush(&mut self, grace: Duration) {
+        self.queues.clear();
+        let all = async { while self.couriers.join_next().await.is_some() {} };
+        if timeout(grace, all).await.is_err() {
+            warn!("stopped with notifications unsent");
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! One milestone of one rollout, and its form as a CloudEvent.
+
+use std::sync::Arc;
+
+use chrono::SecondsFormat;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::api::{Phase, Plan, Reason, Time};
+use crate::operator::config::{Config, ConfigKey};
+use crate::rollout::{Decision, Event, Milestone};
+use crate::targets::Watched;
+use crate::traffic::{Percent, RevisionName};
+
+pub(super) struct Notice {
+    /// The same for the same milestone, whichever replica tells it and however often.
+    pub id: u128,
+    pub key: ConfigKey,
+    pub plan: Arc<Plan>,
+    pub milestone: Milestone,
+    pub phase: Phase,
+    pub reason: Reason,
+    pub message: String,
+    pub rollout_id: String,
+    pub stable: Option<RevisionName>,
+    pub canary: RevisionName,
+    /// The weight of the last step that the rollout reached.
+    pub weight: Percent,
+    pub at: Time,
+}
+
+impl Notice {
+    /// One decision can end a rollout and start the next, so each is described from its own record.
+    pub fn all(key: &ConfigKey, config: &Config, decision: &Decision, now: Time) -> Vec<Self> {
+        let notice = |event: &Event| {
+            let (milestone, status) = (event.milestone?, decision.status.as_ref()?);
+            let plan = (config.plan.as_ref().ok()).filter(|plan| !plan.notify.is_empty())?;
+            let mut records = status.history.iter().rev();
+            let record = records.find(|it| Some(&it.rollout_id) == event.rollout_id.as_ref())?;
+            let weight = record.steps.last().map_or(Percent::NONE, |it| it.weight);
+            let (uid, rollout_id) = (&config.uid, record.rollout_id.clone());
+            let hash = Sha256::digest(format!("{uid}/{rollout_id}/{}/{weight}", slug(milestone)));
+            Some(Self {
+                id: u128::from_be_bytes(*hash.first_chunk()?),
+                key: key.clone(),
+                plan: Arc::clone(plan),
+                milestone,
+                phase: record.phase.or(status.phase)?,
+                reason: event.reason,
+                message: event.message.clone(),
+                rollout_id,
+                stable: record.stable_revision.clone(),
+                canary: record.canary_revision.clone(),
+                weight,
+                at: now,
+            })
+        };
+        decision.events.iter().filter_map(notice).collect()
+    }
+
+    /// CloudEvents 1.0, in the structured JSON mode.
+    pub fn cloud_event(&self) -> Value {
+        let ConfigKey { namespace, name } = &self.key;
+        json!({
+            "specversion": "1.0",
+            "id": format!("{:032x}", self.id),
+            "source": format!("{}/{name}", Config::kind().path(Some(namespace))),
+            "type": format!("dev.serin.rollout.{}", slug(self.milestone)),
+            "subject": self.canary,
+            "time": self.at.to_rfc3339_opts(SecondsFormat::Millis, true),
+            "datacontenttype": "application/json",
+            "data": {
+                "namespace": namespace,
+                "name": name,
+                "target": self.plan.target,
+                "rolloutId": self.rollout_id,
+                "phase": self.phase,
+                "reason": self.reason,
+                "message": self.message,
+                "stableRevision": self.stable,
+                "canaryRevision": self.canary,
+                "weight": self.weight,
+            },
+        })
+    }
+}
+
+fn slug(milestone: Milestone) -> &'static str {
+    match milestone {
+        Milestone::Started => "started",
+        Milestone::AwaitingApproval => "awaiting-approval",
+        Milestone::Promoted => "promoted",
+        Milestone::RolledBack => "rolled-back",
+    }
+}

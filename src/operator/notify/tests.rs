@@ -1,0 +1,272 @@
+//! Against stand-ins for the destinations, on loopback.
+
+use std::net::SocketAddr;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+
+use super::*;
+use crate::api::Reason;
+use crate::operator::leadership::Office;
+use crate::rollout::Event;
+use crate::targets::Watched;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const QUICK: Limits = Limits {
+    attempts: 3,
+    first_pause: Duration::from_millis(1),
+    timeout: PATIENCE,
+    ..Limits::DEFAULT
+};
+
+struct Mock {
+    addr: SocketAddr,
+    requests: mpsc::UnboundedReceiver<(Instant, Value)>,
+}
+
+impl Mock {
+    /// Answers with `codes` in turn, and then with 200. A code of 0 is no answer at all.
+    async fn answering(codes: &'static [u16]) -> Self {
+        let (seen, requests) = mpsc::unbounded_channel();
+        let codes = Arc::new(Mutex::new(codes.iter()));
+        let answer = async move |body: String| {
+            let _ = seen.send((Instant::now(), serde_json::from_str(&body).unwrap()));
+            let code = *codes.lock().unwrap().next().unwrap_or(&200);
+            let Ok(code) = StatusCode::from_u16(code) else {
+                return std::future::pending().await;
+            };
+            let mut headers = HeaderMap::new();
+            headers.insert("location", "/elsewhere".parse().unwrap());
+            if code == StatusCode::TOO_MANY_REQUESTS {
+                headers.insert("retry-after", 1.into());
+            }
+            (code, headers)
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addr = listener.local_addr().unwrap();
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        Self { addr, requests }
+    }
+
+    async fn next(&mut self) -> (Instant, Value) {
+        let request = timeout(PATIENCE, self.requests.recv()).await;
+        request.unwrap().unwrap()
+    }
+
+    /// The weight in each request so far.
+    fn weights(&mut self) -> Vec<u64> {
+        let all = std::iter::from_fn(|| self.requests.try_recv().ok());
+        (all.filter_map(|(_, event)| event["data"]["weight"].as_u64())).collect()
+    }
+}
+
+/// A notifier whose destinations are `d0`, `d1` and so on, and a config that names `d0` and `d1`.
+struct Post {
+    notifier: Notifier,
+    telemetry: Telemetry,
+    outbox: Outbox,
+    term: Term,
+}
+
+impl Post {
+    fn new(limits: Limits, mocks: &[&Mock]) -> Self {
+        let destinations = mocks.iter().enumerate().map(|(index, mock)| Destination {
+            name: format!("d{index}"),
+            format: Format::CloudEvents,
+            url: format!("http://{}/hook", mock.addr).parse().unwrap(),
+            headers: HeaderMap::new(),
+        });
+        let telemetry = Telemetry::default();
+        Self {
+            notifier: Notifier::within(limits, destinations.collect(), &telemetry).unwrap(),
+            telemetry,
+            outbox: Outbox::default(),
+            term: Term::endless(),
+        }
+    }
+
+    fn tell(&mut self, weight: u32) {
+        self.outbox.notices = vec![notice(Milestone::AwaitingApproval, weight, "passed")];
+        self.notifier.send(&mut self.outbox, &self.term);
+    }
+
+    /// How many of `d0`'s were sent, retried, failed and dropped, once none is left.
+    async fn finish(mut self) -> [u64; 4] {
+        self.notifier.flush(PATIENCE).await;
+        let counts = self.telemetry.deliveries("d0");
+        [counts.sent, counts.retried, counts.failed, counts.dropped].map(|count| count.get())
+    }
+}
+
+fn config(generation: i64, notify: &[&str]) -> Config {
+    let target = json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "cart"});
+    let metadata =
+        json!({"name": "cart", "uid": "u", "resourceVersion": "1", "generation": generation});
+    let object = json!({"metadata": metadata, "spec": {"targetRef": target, "notify": notify}});
+    Config::trim(&object.to_string()).unwrap()
+}
+
+fn notice(milestone: Milestone, weight: u32, message: &str) -> Notice {
+    let now = chrono::Utc::now();
+    let record = |id, canary| {
+        json!({"rolloutId": id, "attempt": 1, "stableRevision": "v1", "canaryRevision": canary,
+               "startedAt": now, "steps": [{"weight": weight}]})
+    };
+    let history = [record("7f3a9c1e", "v2"), record("00000000", "v3")];
+    let decision = Decision {
+        status: serde_json::from_value(json!({"phase": "Paused", "history": history})).unwrap(),
+        events: vec![Event {
+            warning: false,
+            reason: Reason::AwaitingApproval,
+            message: message.to_owned(),
+            milestone: Some(milestone),
+            rollout_id: Some("7f3a9c1e".to_owned()),
+        }],
+        ..Decision::default()
+    };
+    let (namespace, name) = ("shop".into(), "cart".into());
+    let key = ConfigKey { namespace, name };
+    Notice::all(&key, &config(1, &["d0", "d1", "d0"]), &decision, now).remove(0)
+}
+
+#[tokio::test]
+async fn repeats_the_same_event_no_sooner_than_it_is_asked_to() {
+    let mut mock = Mock::answering(&[503, 429]).await;
+    let mut post = Post::new(QUICK, &[&mock]);
+    post.tell(10);
+
+    assert_eq!(post.finish().await, [1, 2, 0, 0]);
+    let (first, second, third) = (mock.next().await, mock.next().await, mock.next().await);
+    assert!(first.1 == second.1 && second.1 == third.1);
+    assert!(third.0 - second.0 >= Duration::from_secs(1));
+}
+
+#[test]
+fn reads_retry_after_as_seconds_or_as_a_date() {
+    let now = SystemTime::UNIX_EPOCH + Duration::from_secs(60);
+    let seconds = |header| courier::retry_after(header, now).map(|pause| pause.as_secs());
+    assert_eq!(seconds("30"), Some(30));
+    assert_eq!(seconds("Thu, 01 Jan 1970 00:01:07 GMT"), Some(7));
+    assert_eq!(seconds("Thu, 01 Jan 1970 00:00:00 GMT"), None);
+    assert_eq!(seconds("-1"), None);
+}
+
+#[tokio::test]
+async fn gives_up_at_the_bound_on_a_refusal_and_on_a_redirect_and_goes_on_in_order() {
+    let mut mock = Mock::answering(&[500, 500, 500, 404, 307]).await;
+    let mut post = Post::new(QUICK, &[&mock]);
+    (1..=4).for_each(|weight| post.tell(weight));
+
+    assert_eq!(post.finish().await, [1, 2, 3, 0]);
+    assert_eq!(mock.weights(), [1, 1, 1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn gives_up_on_a_destination_that_never_answers() {
+    let mock = Mock::answering(&[0, 0, 0]).await;
+    let timeout = Duration::from_millis(10);
+    let mut post = Post::new(Limits { timeout, ..QUICK }, &[&mock]);
+    post.tell(10);
+    assert_eq!(post.finish().await, [0, 2, 1, 0]);
+}
+
+#[tokio::test]
+async fn lets_a_silent_destination_hold_up_neither_another_nor_the_stop() {
+    let (mut silent, mut live) = (Mock::answering(&[0]).await, Mock::answering(&[]).await);
+    let mut unnamed = Mock::answering(&[]).await;
+    let mut post = Post::new(QUICK, &[&silent, &live, &unnamed]);
+    post.tell(1);
+    silent.next().await;
+    post.tell(2);
+
+    live.next().await;
+    assert_eq!(live.next().await.1["data"]["weight"], 2);
+    post.notifier.flush(Duration::from_millis(10)).await;
+    assert!(silent.weights().is_empty() && unnamed.weights().is_empty());
+}
+
+#[tokio::test]
+async fn drops_the_oldest_from_a_full_queue_and_whatever_is_too_old() {
+    let mut mock = Mock::answering(&[]).await;
+    let mut post = Post::new(Limits { queue: 2, ..QUICK }, &[&mock]);
+    (1..=5).for_each(|weight| post.tell(weight));
+    assert_eq!(post.finish().await, [2, 0, 0, 3]);
+    assert_eq!(mock.weights(), [4, 5]);
+
+    let max_age = Duration::ZERO;
+    let mut post = Post::new(Limits { max_age, ..QUICK }, &[&mock]);
+    post.tell(1);
+    assert_eq!(post.finish().await, [0, 0, 0, 1]);
+}
+
+#[tokio::test]
+async fn sends_nothing_more_once_it_no_longer_leads() {
+    let mut mock = Mock::answering(&[0]).await;
+    let mut post = Post::new(QUICK, &[&mock]);
+    let (office, leadership) = Office::vacant();
+    office.hold_until(Instant::now() + PATIENCE);
+    post.term = leadership.elected().await;
+    (1..=2).for_each(|weight| post.tell(weight));
+    mock.next().await;
+
+    office.leave();
+
+    assert_eq!(post.finish().await, [0, 0, 0, 2]);
+    assert!(mock.weights().is_empty());
+}
+
+#[tokio::test]
+async fn tells_of_each_gate_once() {
+    let mut mock = Mock::answering(&[]).await;
+    let mut post = Post::new(QUICK, &[&mock]);
+    [10, 10, 50].into_iter().for_each(|it| post.tell(it));
+    post.finish().await;
+    assert_eq!(mock.weights(), [10, 50]);
+}
+
+#[test]
+fn takes_the_id_from_the_milestone_and_the_revisions_from_its_own_rollout() {
+    let event = |milestone, message| notice(milestone, 10, message).cloud_event();
+    let started = event(Milestone::Started, "a");
+    assert_eq!(started["id"], event(Milestone::Started, "b")["id"]);
+    assert_ne!(started["id"], event(Milestone::RolledBack, "a")["id"]);
+    assert_eq!(started["data"]["canaryRevision"], "v2");
+}
+
+#[test]
+fn gives_slack_no_markup_and_no_more_text_than_it_takes() {
+    let text = "<!channel> <https://x.test|*ok*> &lt; \n\u{202e}@here";
+    let message = slack::message(&notice(Milestone::AwaitingApproval, 10, text));
+    let headline = "✋ shop/cart: v2 awaits approval at 10 %";
+    let shown = r"&lt;!channel&gt; &lt;https://x.test|*ok*&gt; &amp;lt; \n\u{202e}@here";
+    assert_eq!(message["text"], headline);
+    assert_eq!(message["mrkdwn"], false);
+    assert_eq!(
+        message["blocks"][0]["text"],
+        json!({"type": "plain_text", "text": format!("{headline}\n{shown}"), "emoji": false})
+    );
+
+    let long = slack::message(&notice(Milestone::Started, 10, &"&".repeat(1500)));
+    let long = long["blocks"][0]["text"]["text"].as_str().unwrap();
+    assert!(long.chars().count() <= 3000 && long.ends_with("&amp;…"));
+}
+
+#[tokio::test]
+async fn complains_of_unknown_names_once_for_each_spec_and_each_rollout() {
+    let mock = Mock::answering(&[]).await;
+    let (notifier, mut outbox) = (Post::new(QUICK, &[&mock]).notifier, Outbox::default());
+    let wrong = config(2, &["d0", "d-0", "pager"]);
+    assert_eq!(notifier.complaint(&mut outbox, &config(1, &["d0"])), None);
+
+    let complaint = notifier.complaint(&mut outbox, &wrong).unwrap();
+    assert!(complaint.contains("called d-0 (did you mean d0?), pager,"));
+    assert_eq!(notifier.complaint(&mut outbox, &wrong), None);
+
+    outbox.notices = vec![notice(Milestone::Started, 10, "")];
+    notifier.send(&mut outbox, &Term::endless());
+    assert_eq!(notifier.complaint(&mut outbox, &wrong), Some(complaint));
+}

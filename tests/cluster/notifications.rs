@@ -1,0 +1,156 @@
+//! Notifications of real rollouts, to stand-ins for Slack and a CloudEvents receiver.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use serde_json::{Value, json};
+use serin_testbed::{Behaviour, Scratch, eventually};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::support::{Scene, assert_mentions};
+
+const SECRET: &str = "s3cret-T0KEN";
+
+/// Records what is posted under `/slack` and `/events`, and answers while it is open. Elsewhere it
+/// refuses, quoting the request.
+struct Receiver {
+    url: String,
+    seen: Arc<Mutex<Vec<(String, HeaderMap, Value)>>>,
+    open: watch::Sender<bool>,
+}
+
+impl Receiver {
+    async fn start() -> Result<Self> {
+        let (seen, (open, opened)) = (Arc::<Mutex<Vec<_>>>::default(), watch::channel(false));
+        let log = Arc::clone(&seen);
+        let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
+            let path = uri.path().split('/').nth(1).unwrap_or_default().to_owned();
+            if path != "slack" && path != "events" {
+                return (StatusCode::FORBIDDEN, format!("{uri} {headers:?}"));
+            }
+            let body = serde_json::from_str(&body).unwrap();
+            log.lock().unwrap().push((path, headers, body));
+            let _ = opened.clone().wait_for(|open| *open).await;
+            (StatusCode::OK, "ok".to_owned())
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+        Ok(Self { url, seen, open })
+    }
+
+    fn at(&self, path: &str) -> Vec<(HeaderMap, Value)> {
+        let seen = self.seen.lock().unwrap();
+        let own = seen.iter().filter(|request| request.0 == path);
+        own.map(|it| (it.1.clone(), it.2.clone())).collect()
+    }
+}
+
+#[tokio::test]
+async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Result<()> {
+    let (scene, scratch) = (Scene::new("notify").await?, Scratch::new()?);
+    let receiver = Receiver::start().await?;
+    let destination = |name, kind| {
+        let url = format!("{}/{name}/{SECRET}", receiver.url);
+        json!({"name": name, "type": kind, "url": url, "headers": {"X-Key": SECRET}})
+    };
+    let file = json!({"destinations": [
+        destination("slack", "slack"),
+        destination("events", "cloudevents"),
+        destination("revoked", "slack"),
+    ]});
+    let file = scratch.write("notifications.json", file.to_string())?;
+    let operator = (scene.operator()).args(["--log-level", "trace", "--notifications-file"]);
+    let spec = json!({
+        "notify": ["slack", "events", "revoked", "slakc"],
+        "steps": [{"weight": 50, "approval": true}],
+    });
+    let shop = scene.shop_with(operator.args([file]), spec).await?;
+    let unknown = shop.config.wait_for_event("UnknownDestination").await?;
+    assert_eq!(unknown["type"], "Warning");
+    assert_mentions(unknown["message"].clone(), &["slakc (did you mean slack?)"]);
+
+    // No destination has answered yet, and both rollouts run all the same.
+    let _load = shop.service.load(100)?;
+    shop.service.push_revision(Behaviour::healthy()).await?;
+    let paused = (shop.config.wait_for_phase("Paused", "AwaitingApproval")).await?;
+    let approval = json!({"annotations": {"serin.dev/approve": paused["rolloutId"]}});
+    shop.config.patch(json!({"metadata": approval})).await?;
+    (shop
+        .config
+        .expect_end("shop-00002", "Succeeded", "Promoted"))
+    .await?;
+    shop.service.push_revision(Behaviour::failing(100.)).await?;
+    let failed = (shop.config).expect_end("shop-00003", "Failed", "FailureRateExceeded");
+    let failed = failed.await?;
+
+    let metrics = || async {
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let reply = http.get(shop.serin.url() + "/metrics").send().await?;
+        Ok(reply.text().await?)
+    };
+    let refused = r#"serin_notifications_total{destination="revoked",result="failed"} 5"#;
+    let metrics = eventually(refused, metrics, |page| page.contains(refused)).await?;
+    let reopen = async {
+        shop.serin.wait_for_log("stopping").await?;
+        Ok(receiver.open.send(true)?)
+    };
+    assert!(
+        tokio::try_join!(shop.serin.terminate(), reopen)?
+            .0
+            .success()
+    );
+
+    let (mut events, mut messages) = (receiver.at("events"), receiver.at("slack"));
+    // On a busy machine the first request times out, and is sent again.
+    events.dedup_by_key(|(_, event)| event["id"].clone());
+    messages.dedup_by_key(|(_, message)| message.clone());
+    let told = (events.iter()).map(|(_, event)| json!([event["type"], event["subject"]]));
+    assert_eq!(
+        told.collect::<Value>(),
+        json!([
+            ["dev.serin.rollout.started", "shop-00002"],
+            ["dev.serin.rollout.awaiting-approval", "shop-00002"],
+            ["dev.serin.rollout.promoted", "shop-00002"],
+            ["dev.serin.rollout.started", "shop-00003"],
+            ["dev.serin.rollout.rolled-back", "shop-00003"],
+        ])
+    );
+    let ((headers, event), namespace) = (&events[4], &scene.namespace);
+    let content_type = "application/cloudevents+json; charset=utf-8";
+    assert_eq!(headers["content-type"], content_type);
+    assert_eq!(headers["x-key"], SECRET);
+    assert_eq!(event["specversion"], "1.0");
+    let source = format!("/apis/serin.dev/v1alpha1/namespaces/{namespace}/canaryconfigs/shop");
+    assert_eq!(event["source"], source);
+    for field in ["rolloutId", "phase", "reason", "message", "stableRevision"] {
+        assert_eq!(event["data"][field], failed[field], "{field}");
+    }
+    assert_eq!(messages.len(), 5);
+    let headline = "shop: shop-00003 failed (FailureRateExceeded)";
+    let section = messages[4].1["blocks"][0]["text"]["text"].clone();
+    assert_mentions(section, &[headline, "requests failed"]);
+
+    assert_mentions(shop.serin.log(), &["revoked", "HTTP 403"]);
+    let recorded = json!(shop.config.events().await?).to_string();
+    for public in [shop.serin.log(), metrics, recorded] {
+        assert!(!public.contains(SECRET), "{public}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn refuses_to_start_on_a_bad_file_and_shows_no_secret() -> Result<()> {
+    let (scene, scratch) = (Scene::new("notify-file").await?, Scratch::new()?);
+    let text = format!("destinations:\n- name: ops\n  type: slack\n  url: /services/{SECRET}\n");
+    let file = scratch.write("bad.yaml", text)?;
+    let operator = scene.operator().args(["--notifications-file"]);
+    let serin = operator.args([file]).spawn()?;
+
+    assert_eq!(serin.wait().await?.code(), Some(2));
+    assert_mentions(serin.log(), &["bad.yaml:4: destinations[0].url: must be"]);
+    assert!(!serin.log().contains(SECRET));
+    Ok(())
+}
