@@ -6,6 +6,7 @@ mod knative;
 mod manifests;
 mod monitoring;
 mod notifications;
+mod platforms;
 mod safety;
 mod startup;
 mod support;

@@ -4,6 +4,8 @@
 //! that the list stands for, so that all others are invisible to it and keep their exact shares.
 
 mod rule;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::cmp::Reverse;
@@ -215,10 +217,14 @@ fn likely_stable<'a>(
         rule.carriers().min_by_key(rank)
     };
     let scope = scope.map_or(rules, Vec::as_slice);
-    match distinct(scope.iter().filter_map(busiest))[..] {
+    // Beside a loser at weight 0 the canary may have won already, and the busiest be a bystander.
+    let promoted = canary.filter(|&canary| {
+        (scope.iter()).any(|(_, rule)| rule.weight(&[canary]) > 0 && rule.has_idle_backend())
+    });
+    match distinct(scope.iter().filter_map(busiest).chain(promoted))[..] {
         [one, other, ..] => Err(format!(
-            "the rules of {} {} lead to different backends, such as {one} and {other}; name the \
-             one to replace in spec.stableRevision, or its rule in spec.targetRef.rule",
+            "either {one} or {other} could be the stable backend of {} {}; set spec.stableRevision \
+             to the one that serves now, and spec.canaryRevision to the one that is to replace it",
             query.target.kind, query.target.name
         )),
         ref at_most_one => Ok(at_most_one.first().copied()),

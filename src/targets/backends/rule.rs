@@ -53,6 +53,10 @@ impl Rule {
         carrying.filter_map(|backend| backend.name.as_ref())
     }
 
+    pub(super) fn has_idle_backend(&self) -> bool {
+        (self.0.iter()).any(|backend| backend.weight == 0 && backend.name.is_some())
+    }
+
     /// How `names` share what they carry together, if they carry anything.
     pub(super) fn traffic(&self, names: &[&RevisionName]) -> Option<Traffic> {
         let weights = names.iter().map(|&name| (name, self.weight(&[name])));

@@ -2,6 +2,8 @@
 
 mod route;
 mod service;
+#[cfg(test)]
+mod tests;
 
 use serde_json::{Value, json};
 

@@ -8,13 +8,14 @@ use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::load::Sender;
+use super::gateway::REVISION_HEADER;
 use super::reconcile::OUT_OF_DATE;
 use super::route;
 use super::state::Service;
 use super::workload::{Life, Workload};
-use super::{Behaviour, Load, Split, Startup, Tally};
+use super::{Behaviour, Split, Startup};
 use crate::cluster::to_json;
+use crate::load::{Load, Sender, Tally};
 use crate::{condition, eventually};
 
 /// The field manager of a test's own writes.
@@ -210,7 +211,7 @@ impl KnativeService {
 
     pub async fn send_to_tag(&self, tag: &str, requests: u32) -> Result<Tally> {
         let host = route::host(self.namespace(), self.name(), tag);
-        let sender = Sender::new(&self.gateway_url, host)?;
+        let sender = Sender::new(&self.gateway_url, host, REVISION_HEADER)?;
         for _ in 0..requests {
             sender.send().await;
         }
@@ -219,7 +220,7 @@ impl KnativeService {
 
     /// Starts sending up to 1,000 requests a second.
     pub fn load(&self, per_second: u32) -> Result<Load> {
-        let sender = Sender::new(&self.gateway_url, self.host())?;
+        let sender = Sender::new(&self.gateway_url, self.host(), REVISION_HEADER)?;
         Load::start(sender, per_second, self.service.clone())
     }
 }

@@ -10,7 +10,6 @@ mod controller;
 mod gateway;
 mod handles;
 mod light;
-mod load;
 mod pod;
 mod reconcile;
 mod route;
@@ -18,26 +17,22 @@ mod state;
 mod webhook;
 mod workload;
 
-use std::fs;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use anyhow::Result;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 pub use behaviour::{Behaviour, Startup};
 pub use handles::{KnativeService, Revision};
 pub use light::{LightKnative, LightService, Shift};
-pub use load::{Load, Tally};
 pub use route::Split;
 use state::Registry;
 
 use crate::background::{Server, Task};
-use crate::programs::variable;
 use crate::{Cluster, Prometheus};
 
 const API_VERSION: &str = "serving.knative.dev/v1";
-const UPSTREAM_VARIABLE: &str = "SERIN_TESTBED_UPSTREAM_CRDS";
 
 /// The stand-in: admission webhooks, a controller and an HTTP gateway.
 pub struct Knative {
@@ -63,7 +58,9 @@ impl Knative {
     /// Installs the CRDs and webhooks and starts the controller, unless that has been done.
     pub async fn install(&self) -> Result<()> {
         let install = || async {
-            self.cluster.apply("", &crds()?).await?;
+            for crd in crds()? {
+                self.cluster.apply_object("", &crd).await?;
+            }
             let webhook = webhook::install(&self.cluster).await?;
             let controller = controller::start(&self.cluster, &self.prometheus, &self.registry);
             anyhow::Ok((controller.await?, webhook))
@@ -106,21 +103,9 @@ impl Knative {
     }
 }
 
-fn crds() -> Result<String> {
-    let Some(upstream) = variable(UPSTREAM_VARIABLE) else {
-        return Ok(include_str!("crds.yaml").to_owned());
-    };
-    let folder = upstream.join("knative");
-    let unreadable = || format!("{UPSTREAM_VARIABLE}: cannot read {folder:?}");
-    let mut documents = Vec::new();
-    for entry in fs::read_dir(&folder).with_context(unreadable)? {
-        let path = entry?.path();
-        if path.extension().is_some_and(|ending| ending == "yaml") {
-            documents.push(fs::read_to_string(path)?);
-        }
-    }
-    ensure!(!documents.is_empty(), "{folder:?} has no *.yaml");
-    Ok(documents.join("\n---\n"))
+fn crds() -> Result<Vec<Value>> {
+    let own = || Ok(serde_saphyr::from_multiple(include_str!("crds.yaml"))?);
+    crate::crds::upstream("knative")?.map_or_else(own, Ok)
 }
 
 /// The full name of one of Knative's labels or annotations.

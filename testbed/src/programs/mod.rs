@@ -32,6 +32,7 @@ impl Program {
     pub const KUBE_APISERVER: Self = Self::new("kube-apiserver", "kubernetes-server", "1.34.3", "--version");
     pub const KUBECTL: Self = Self::new("kubectl", "kubernetes-client", "1.34.3", "version --client");
     pub const PROMETHEUS: Self = Self::new("prometheus", "prometheus", "2.34.0", "--version");
+    pub const TRAEFIK: Self = Self::new("traefik", "traefik", "3.7.1", "--help");
 }
 
 impl Program {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use serin_testbed::{Behaviour, KnativeService, Load};
+use serin_testbed::{Behaviour, KnativeService};
 
 use crate::stage::{NAMESPACE, Stage};
 
@@ -61,7 +61,7 @@ pub(crate) async fn play(stage: &Stage) -> Result<()> {
         .expect_outcome("Failed", "FailureRateExceeded")
         .await?;
     expect_only(stage, &service, good.name()).await?;
-    report_harm(stage, &load, before, bad.name());
+    stage.report_harm(&load, before, bad.name());
 
     let curl = format!(
         "curl -H 'Host: {}' {}",
@@ -91,16 +91,6 @@ async fn expect_only(stage: &Stage, service: &KnativeService, revision: &str) ->
         "Checked: {SAMPLE} of {SAMPLE} requests got 200 from {revision}."
     ));
     Ok(())
-}
-
-fn report_harm(stage: &Stage, load: &Load, before: u64, bad: &str) {
-    let tally = load.tally();
-    stage.say(format!(
-        "Of {} requests since the push, {} reached {bad} and {} failed there.",
-        tally.total() - before,
-        tally.requests(bad),
-        tally.failures(bad)
-    ));
 }
 
 /// A command that makes a new revision with this setting, each time that it is run.

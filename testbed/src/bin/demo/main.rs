@@ -1,6 +1,7 @@
 //! `cargo demo`: the real `serin run` on the testbed, under real requests.
 
 mod binary;
+mod gateway;
 mod knative;
 mod stage;
 mod status;
@@ -32,6 +33,8 @@ struct Options {
 enum Scenario {
     /// Revisions of a Knative Service
     Knative,
+    /// Backends of an HTTPRoute, on real Traefik
+    Gateway,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,5 +53,6 @@ async fn run(options: Options) -> Result<()> {
     let stage = Stage::set(serin, options.keep).await?;
     match options.scenario {
         Scenario::Knative => knative::play(&stage).await,
+        Scenario::Gateway => gateway::play(&stage).await,
     }
 }

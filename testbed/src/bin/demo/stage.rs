@@ -12,7 +12,7 @@ use kube::api::DynamicObject;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde::Deserialize;
 use serde_json::Value;
-use serin_testbed::{Operator, PATIENCE, Testbed};
+use serin_testbed::{Load, Operator, PATIENCE, Testbed};
 use tokio::time::{sleep, timeout};
 
 use crate::binary;
@@ -56,6 +56,17 @@ impl Stage {
 
     pub(crate) fn say(&self, text: impl Display) {
         println!("{:>6.1}s  {text}", self.started.elapsed().as_secs_f64());
+    }
+
+    /// Says what the requests after the first `before` of `load` met at `bad`.
+    pub(crate) fn report_harm(&self, load: &Load, before: u64, bad: &str) {
+        let tally = load.tally();
+        self.say(format!(
+            "Of {} requests since the release, {} reached {bad} and {} failed there.",
+            tally.total() - before,
+            tally.requests(bad),
+            tally.failures(bad)
+        ));
     }
 
     /// Starts `serin run`, then shows and applies this CanaryConfig.

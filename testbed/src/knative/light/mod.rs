@@ -45,8 +45,8 @@ pub struct LightService {
 impl<'a> LightKnative<'a> {
     /// `testbed` must have been started without Knative.
     pub async fn start(testbed: &'a Testbed) -> Result<Self> {
-        let mut definitions: Vec<Value> = serde_saphyr::from_multiple(&crds()?)?;
-        for crd in definitions.iter_mut().filter(|crd| !crd.is_null()) {
+        let mut definitions = crds()?;
+        for crd in &mut definitions {
             // Without the subresource a Revision is born Ready, in one write.
             if crd["spec"]["names"]["kind"] == "Revision" {
                 crd["spec"]["versions"][0]["subresources"] = json!({});

@@ -1,4 +1,4 @@
-//! Sending requests through the gateway and counting the answers.
+//! Sending requests through a gateway and counting the answers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -9,8 +9,6 @@ use reqwest::header::HOST;
 use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
 
-use super::gateway::REVISION_HEADER;
-use super::handles::InUse;
 use crate::background::{self, Task, http_builder, lock};
 
 const MAX_RATE: u32 = 1_000;
@@ -47,24 +45,27 @@ impl Tally {
     }
 }
 
-pub(super) struct Sender {
+pub(crate) struct Sender {
     client: reqwest::Client,
     gateway_url: String,
     host: String,
+    /// The response header that says who answered.
+    header: &'static str,
     tally: Mutex<Tally>,
 }
 
 impl Sender {
-    pub(super) fn new(gateway_url: &str, host: String) -> Result<Self> {
+    pub(crate) fn new(gateway_url: &str, host: String, header: &'static str) -> Result<Self> {
         Ok(Self {
             client: http_builder().build()?,
             gateway_url: gateway_url.to_owned(),
             host,
+            header,
             tally: Mutex::default(),
         })
     }
 
-    pub(super) async fn send(&self) {
+    pub(crate) async fn send(&self) {
         let answer = self.ask().await.unwrap_or_default();
         *lock(&self.tally).0.entry(answer).or_default() += 1;
     }
@@ -72,7 +73,7 @@ impl Sender {
     async fn ask(&self) -> Result<(String, u16)> {
         let request = self.client.get(&self.gateway_url).header(HOST, &self.host);
         let reply = request.send().await?;
-        let revision = reply.headers().get(REVISION_HEADER);
+        let revision = reply.headers().get(self.header);
         let revision = revision.map_or(Ok(""), |name| name.to_str())?.to_owned();
         let code = reply.status().as_u16();
         // Reading the body frees the connection for the next request.
@@ -80,7 +81,7 @@ impl Sender {
         Ok((revision, code))
     }
 
-    pub(super) fn tally(&self) -> Tally {
+    pub(crate) fn tally(&self) -> Tally {
         lock(&self.tally).clone()
     }
 }
@@ -91,11 +92,16 @@ pub struct Load {
     ticker: Task,
     sender: Arc<Sender>,
     slots: Arc<Semaphore>,
-    _service: InUse,
+    _kept: Box<dyn Send + Sync>,
 }
 
 impl Load {
-    pub(super) fn start(sender: Sender, per_second: u32, service: InUse) -> Result<Self> {
+    /// `kept` lives for as long as the load.
+    pub(crate) fn start(
+        sender: Sender,
+        per_second: u32,
+        kept: impl Send + Sync + 'static,
+    ) -> Result<Self> {
         let allowed = 1..=MAX_RATE;
         ensure!(
             allowed.contains(&per_second),
@@ -110,7 +116,7 @@ impl Load {
             ticker: Task::start(tick(Arc::clone(&sender), Arc::clone(&slots), period)),
             sender,
             slots,
-            _service: service,
+            _kept: Box::new(kept),
         })
     }
 

@@ -1,0 +1,203 @@
+//! A stand-in for a service mesh or for Fission's router. It confirms an object's weights, and
+//! exports the counts that steady requests would leave. No request is made.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use kube::Api;
+use kube::api::{DynamicObject, Patch};
+use serde_json::{Value, json};
+
+use crate::background::{Task, lock};
+use crate::cluster::to_json;
+use crate::wait::POLL;
+use crate::{ScrapeTarget, Target, Testbed};
+
+const REQUESTS_PER_TICK: f64 = 40.0;
+const SCRAPE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Serves the first rule of one HTTPRoute or GRPCRoute, with Istio's metrics, or one HTTPTrigger,
+/// with Fission's. The object need not exist yet. It stops when dropped.
+pub struct Router {
+    state: Arc<Mutex<State>>,
+    _task: Task,
+    _scraped: ScrapeTarget,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flavour {
+    Http,
+    Grpc,
+    Fission,
+}
+
+#[derive(Default)]
+struct State {
+    held: bool,
+    stuck: bool,
+    live: Vec<(String, f64)>,
+    failure_percents: BTreeMap<String, f64>,
+    /// Successes and failures, with the fractions that have not yet added up to a request.
+    counts: BTreeMap<String, [f64; 2]>,
+}
+
+impl Router {
+    pub fn start(testbed: &Testbed, kind: &str, namespace: &str, name: &str) -> Result<Self> {
+        let (flavour, api_version) = match kind {
+            "HTTPRoute" => (Flavour::Http, "gateway.networking.k8s.io/v1"),
+            "GRPCRoute" => (Flavour::Grpc, "gateway.networking.k8s.io/v1"),
+            "HTTPTrigger" => (Flavour::Fission, "fission.io/v1"),
+            _ => bail!("the stand-in routes no {kind}"),
+        };
+        let api = testbed.api(api_version, kind, namespace)?;
+        let state = Arc::<Mutex<State>>::default();
+        let (shown, own_namespace) = (Arc::clone(&state), namespace.to_owned());
+        let page = move || Some(lock(&shown).page(flavour, &own_namespace));
+        let page = Target::in_process("router", &format!("{namespace}/{name}"), page);
+        let (driven, name) = (Arc::clone(&state), name.to_owned());
+        Ok(Self {
+            state,
+            _scraped: (testbed.prometheus()).add_target(page.interval(SCRAPE_INTERVAL))?,
+            _task: Task::start(async move {
+                loop {
+                    // The object may be missing or may just have changed; the next turn sees.
+                    let _ = follow(&api, &name, flavour, &driven).await;
+                    lock(&driven).serve();
+                    tokio::time::sleep(POLL).await;
+                }
+            }),
+        })
+    }
+
+    pub fn set_failure_percent(&self, backend: &str, percent: f64) {
+        let percents = &mut lock(&self.state).failure_percents;
+        percents.insert(backend.to_owned(), percent);
+    }
+
+    /// While held, requests follow the weights but status stays as it is.
+    pub fn hold_confirmation(&self, held: bool) {
+        lock(&self.state).held = held;
+    }
+
+    /// From now on requests go by these weights, whatever it confirms.
+    pub fn misroute(&self, weights: &[(&str, f64)]) {
+        let mut state = lock(&self.state);
+        let weights = weights.iter().map(|&(name, weight)| (name.into(), weight));
+        (state.stuck, state.live) = (true, weights.collect());
+    }
+}
+
+async fn follow(
+    api: &Api<DynamicObject>,
+    name: &str,
+    flavour: Flavour,
+    state: &Mutex<State>,
+) -> Result<()> {
+    let object = to_json(api.get(name).await?)?;
+    {
+        let mut state = lock(state);
+        if !state.stuck {
+            state.live = flavour.weights(&object["spec"]);
+        }
+        if state.held {
+            return Ok(());
+        }
+    }
+    let status = flavour.status(&object);
+    let seen = |status: &Value| {
+        let holder = status.pointer("/parents/0").unwrap_or(status);
+        holder["conditions"][0]["observedGeneration"].as_i64()
+    };
+    if seen(&object["status"]) != seen(&status) {
+        let version = &object["metadata"]["resourceVersion"];
+        let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+        (api.patch_status(name, &Default::default(), &Patch::Merge(patch))).await?;
+    }
+    Ok(())
+}
+
+impl Flavour {
+    fn weights(self, spec: &Value) -> Vec<(String, f64)> {
+        let entry = |name: &str, weight: &Value| (name.to_owned(), weight.as_f64().unwrap_or(1.0));
+        if self == Self::Fission {
+            let weights = spec["functionref"]["functionweights"].as_object();
+            let weights = weights.into_iter().flatten();
+            return weights.map(|(name, weight)| entry(name, weight)).collect();
+        }
+        let backends = spec["rules"][0]["backendRefs"].as_array();
+        (backends.into_iter().flatten())
+            .map(|to| entry(to["name"].as_str().unwrap_or_default(), &to["weight"]))
+            .collect()
+    }
+
+    fn status(self, object: &Value) -> Value {
+        let holds = |kind: &str| {
+            json!({
+                "type": kind,
+                "status": "True",
+                "reason": kind,
+                "message": "",
+                "observedGeneration": object["metadata"]["generation"],
+                "lastTransitionTime": object["metadata"]["creationTimestamp"],
+            })
+        };
+        match self {
+            Self::Fission => json!({"conditions": [holds("RouteAdmitted")]}),
+            Self::Http | Self::Grpc => json!({"parents": [{
+                "parentRef": object["spec"]["parentRefs"][0],
+                "controllerName": "serin.dev/stand-in",
+                "conditions": [holds("Accepted"), holds("ResolvedRefs")],
+            }]}),
+        }
+    }
+
+    fn series(self, namespace: &str, backend: &str, failed: bool) -> String {
+        let (code, grpc_status) = if failed { (500, 13) } else { (200, 0) };
+        let istio = |outcome: String| {
+            format!(
+                "istio_requests_total{{reporter=\"source\",destination_service_namespace=\"{namespace}\",\
+                 destination_service_name=\"{backend}\",{outcome}}}"
+            )
+        };
+        match self {
+            Self::Http => istio(format!("response_code=\"{code}\"")),
+            Self::Grpc => istio(format!(
+                "response_code=\"200\",grpc_response_status=\"{grpc_status}\""
+            )),
+            Self::Fission => format!(
+                "fission_function_calls_total{{function_namespace=\"{namespace}\",\
+                 function_name=\"{backend}\",code=\"{code}\"}}"
+            ),
+        }
+    }
+}
+
+impl State {
+    fn serve(&mut self) {
+        let sum: f64 = self.live.iter().map(|(_, weight)| weight).sum();
+        for (name, weight) in self.live.iter().filter(|(_, weight)| *weight > 0.0) {
+            let requests = REQUESTS_PER_TICK * weight / sum;
+            let failures = requests * self.failure_percents.get(name).unwrap_or(&0.0) / 100.0;
+            let [succeeded, failed] = self.counts.entry(name.clone()).or_default();
+            *succeeded += requests - failures;
+            *failed += failures;
+        }
+    }
+
+    /// A series appears with its first request, as in the real systems.
+    fn page(&self, flavour: Flavour, namespace: &str) -> String {
+        let mut page = String::new();
+        for (backend, counts) in &self.counts {
+            for (failed, count) in [false, true].into_iter().zip(counts) {
+                if *count >= 1.0 {
+                    let series = flavour.series(namespace, backend, failed);
+                    let _ = writeln!(page, "{series} {}", count.floor());
+                }
+            }
+        }
+        page
+    }
+}

@@ -1,0 +1,9 @@
+//! Rollouts on every kind of target.
+
+mod access;
+mod conformance;
+mod elpio;
+mod fission;
+mod routes;
+mod subject;
+mod traefik;
