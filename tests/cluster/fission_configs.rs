@@ -82,7 +82,9 @@ impl<'a> Fission<'a> {
 
     async fn operator(&self) -> Result<OperatorBuilder> {
         let Scene { testbed, namespace } = &self.scene;
-        let account = testbed.service_account_kubeconfig(namespace, "serin").await?;
+        let account = testbed
+            .service_account_kubeconfig(namespace, "serin")
+            .await?;
         Ok((self.scene.operator().kubeconfig(account)).args(["--fission-configs"]))
     }
 
@@ -104,7 +106,9 @@ impl<'a> Fission<'a> {
 
     async fn set_status(&self, name: &str, status: &str) -> Result<()> {
         let patch = Patch::Merge(json!({"status": {"status": status}}));
-        self.configs.patch_status(name, &Default::default(), &patch).await?;
+        self.configs
+            .patch_status(name, &Default::default(), &patch)
+            .await?;
         Ok(())
     }
 
@@ -114,9 +118,14 @@ impl<'a> Fission<'a> {
 
     async fn wait_for(&self, name: &str, status: &str, reason: &str) -> Result<Value> {
         let what = format!("{name} to be {status}/{reason}");
-        eventually(&what, || self.get(name), |config| {
-            config["status"]["status"] == status && condition(config, "Ready")["reason"] == reason
-        })
+        eventually(
+            &what,
+            || self.get(name),
+            |config| {
+                config["status"]["status"] == status
+                    && condition(config, "Ready")["reason"] == reason
+            },
+        )
         .await
     }
 
@@ -124,14 +133,19 @@ impl<'a> Fission<'a> {
     async fn begin_slowly(&self, name: &str) -> Result<()> {
         self.declare(name, json!({"duration": "1h"})).await?;
         self.scene.config(name)?.wait_for_step("v2", 50).await?;
-        let told = |it: &Value| condition(it, "Ready")["message"] == "CollectingEvidence: v2 is at 50 %";
-        eventually("its step to be reported", || self.get(name), told).await.map(drop)
+        let told =
+            |it: &Value| condition(it, "Ready")["message"] == "CollectingEvidence: v2 is at 50 %";
+        eventually("its step to be reported", || self.get(name), told)
+            .await
+            .map(drop)
     }
 
     /// The weights of `v1` to `v3`.
     async fn weights(&self) -> Result<[u64; 3]> {
         let Scene { testbed, namespace } = &self.scene;
-        let trigger = testbed.get(FISSION, "HTTPTrigger", namespace, "shop").await?;
+        let trigger = testbed
+            .get(FISSION, "HTTPTrigger", namespace, "shop")
+            .await?;
         let weights = &trigger["spec"]["functionref"]["functionweights"];
         Ok(["v1", "v2", "v3"].map(|name| weights[name].as_u64().unwrap_or(0)))
     }
@@ -190,9 +204,15 @@ async fn rolls_back_on_4xx_and_runs_again_only_when_set_back_to_pending() -> Res
     let serin = fission.serin().await?;
     fission.wait_for("zz", "pending", "InvalidSpec").await?;
     assert!(serin.terminate().await?.success());
-    assert_eq!(fission.scene.kubectl(&["get", "scc", "-o", "name"]).await?, "");
+    assert_eq!(
+        fission.scene.kubectl(&["get", "scc", "-o", "name"]).await?,
+        ""
+    );
     assert_eq!(fission.get("shop").await?, ended);
-    assert_eq!(fission.get("failed").await?["status"], json!({"status": "failed"}));
+    assert_eq!(
+        fission.get("failed").await?["status"],
+        json!({"status": "failed"})
+    );
 
     let _serin = fission.serin().await?;
     fission.router.set_failure_percent("v2", 0.0);
@@ -217,7 +237,9 @@ async fn takes_a_rollout_that_fission_left_halfway_back_to_its_first_step() -> R
     let owner = &twin.get().await?["metadata"]["ownerReferences"][0];
     assert_eq!(owner["uid"], fission.get("shop").await?["metadata"]["uid"]);
 
-    fission.declare("shop", json!({"weightincrement": 100})).await?;
+    fission
+        .declare("shop", json!({"weightincrement": 100}))
+        .await?;
     fission.wait_for("shop", "succeeded", "Succeeded").await?;
     Ok(())
 }
@@ -247,7 +269,10 @@ async fn deleting_either_config_returns_the_traffic() -> Result<()> {
 
     fission.begin_slowly("theirs-goes").await?;
     serin.kill().await?;
-    fission.configs.delete("theirs-goes", &Default::default()).await?;
+    fission
+        .configs
+        .delete("theirs-goes", &Default::default())
+        .await?;
     let _serin = fission.serin().await?;
 
     fission.twin_is_gone("theirs-goes").await?;
@@ -277,7 +302,9 @@ async fn a_bad_config_and_a_taken_name_say_why_and_disturb_no_other() -> Result<
     let anothers = fission.scene.declare("taken", json!({})).await?;
     let spec = anothers.get().await?["spec"].take();
     fission.declare("taken", json!({})).await?;
-    fission.declare("bad", json!({"weightincrement": -5})).await?;
+    fission
+        .declare("bad", json!({"weightincrement": -5}))
+        .await?;
     let _serin = fission.serin().await?;
     let bad = fission.wait_for("bad", "pending", "InvalidSpec").await?;
     assert_mentions(message(&bad), &["spec.weightincrement", "-5"]);
@@ -299,7 +326,9 @@ async fn a_bad_config_and_a_taken_name_say_why_and_disturb_no_other() -> Result<
 async fn says_when_it_may_not_create_its_own_config_and_goes_on_once_it_may() -> Result<()> {
     let fission = Fission::new().await?;
     let Scene { testbed, namespace } = &fission.scene;
-    testbed.apply(namespace, &ROLE.replace("[create, delete]", "[delete]")).await?;
+    testbed
+        .apply(namespace, &ROLE.replace("[create, delete]", "[delete]"))
+        .await?;
     let _serin = fission.serin().await?;
     fission.declare("shop", json!({"duration": "1h"})).await?;
 
@@ -314,7 +343,11 @@ async fn says_when_it_may_not_create_its_own_config_and_goes_on_once_it_may() ->
 #[tokio::test]
 async fn a_standby_writes_nothing_until_it_leads() -> Result<()> {
     let fission = Fission::new().await?;
-    let electing = ["--leader-elect", "--lease-namespace", &fission.scene.namespace];
+    let electing = [
+        "--leader-elect",
+        "--lease-namespace",
+        &fission.scene.namespace,
+    ];
     let lease = [&electing[..], &["--lease-duration", "1h"]].concat();
     let leader = fission.scene.operator().args(&lease).start().await?;
     leader.wait_for_log("became the leader").await?;
@@ -338,7 +371,9 @@ async fn waits_for_the_crd_and_runs_on_one_without_conditions_or_a_subresource()
     install_crd(&testbed).await?;
     let fission = Fission::on(Scene::on(&testbed, "late").await?).await?;
     let serin = fission.serin().await?;
-    serin.wait_for_log("does not serve canaryconfigs.fission.io").await?;
+    serin
+        .wait_for_log("does not serve canaryconfigs.fission.io")
+        .await?;
 
     let old = "
 apiVersion: apiextensions.k8s.io/v1
@@ -364,7 +399,10 @@ spec:
 
     let succeeded = |config: &Value| config["status"] == json!({"status": "succeeded"});
     let ended = eventually("success", || fission.get("shop"), succeeded).await?;
-    assert_eq!(ended["metadata"]["generation"], 3, "created, pending, succeeded");
+    assert_eq!(
+        ended["metadata"]["generation"], 3,
+        "created, pending, succeeded"
+    );
     assert_eq!(fission.weights().await?, [0, 100, 0]);
     fission.twin_is_gone("shop").await
 }

@@ -2,6 +2,7 @@
 
 mod cli;
 mod crd;
+mod fission_configs;
 mod knative;
 mod manifests;
 mod monitoring;

@@ -11,13 +11,14 @@ use serin_testbed::{Cluster, Port, Scratch};
 use super::{exits, isolated, report, serin};
 use crate::support::{SERIN, Scene, assert_mentions};
 
-const COMMANDS: [&str; 7] = [
+const COMMANDS: [&str; 8] = [
     "status",
     "status shop",
     "history shop",
     "watch shop",
     "wait shop",
     "abort shop",
+    "doctor shop",
     "dashboard --port 0",
 ];
 

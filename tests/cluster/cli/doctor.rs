@@ -11,7 +11,10 @@ use crate::support::{Scene, assert_mentions, install_crd, knative_ref};
 
 /// Other tests' operators are elsewhere in the same cluster.
 fn doctor(scene: &Scene, line: &str) -> Command {
-    serin(scene, &format!("doctor {line} --operator-namespace {}", scene.namespace))
+    serin(
+        scene,
+        &format!("doctor {line} --operator-namespace {}", scene.namespace),
+    )
 }
 
 struct Report(Value);
@@ -54,7 +57,10 @@ async fn account(scene: &Scene<'_>, name: &str, rules: &str) -> Result<std::path
          subjects: [{{kind: ServiceAccount, name: {name}}}]"
     );
     scene.testbed.apply(&scene.namespace, &yaml).await?;
-    (scene.testbed.service_account_kubeconfig(&scene.namespace, name)).await
+    (scene
+        .testbed
+        .service_account_kubeconfig(&scene.namespace, name))
+    .await
 }
 
 fn rule(group: &str, resources: &str, verbs: &str) -> String {
@@ -91,11 +97,17 @@ async fn passes_a_healthy_set_up_and_fails_it_once_the_leader_has_gone() -> Resu
         scene.namespace
     );
     prometheus.wait_for(&counted).await?;
-    let line = format!("shop --operator-account serin --prometheus-url {}", prometheus.url());
+    let line = format!(
+        "shop --operator-account serin --prometheus-url {}",
+        prometheus.url()
+    );
 
     let report = Report::of(0, doctor(&scene, &line)).await?;
 
-    assert_eq!(report.with("warning").chain(report.with("unknown")).count(), 0);
+    assert_eq!(
+        report.with("warning").chain(report.with("unknown")).count(),
+        0
+    );
     report.has("ok", "operator", &["holds Lease"]);
     report.has("ok", "permissions", &["ServiceAccount"]);
     report.has("ok", "metrics", &["preset knative"]);
@@ -103,11 +115,21 @@ async fn passes_a_healthy_set_up_and_fails_it_once_the_leader_has_gone() -> Resu
     assert!(!prometheus.query(query.unwrap()).await?.is_empty());
 
     let page = exits(0, doctor(&scene, "shop")).await?.stdout;
-    let advice = ["port-forward", "--prometheus-url", "query: http_server", "No check failed"];
+    let advice = [
+        "port-forward",
+        "--prometheus-url",
+        "query: http_server",
+        "No check failed",
+    ];
     assert_mentions(page.as_str(), &advice);
     assert!(!page.contains('\u{1b}'));
     let line = format!("doctor shop --operator-namespace {}", scene.namespace);
-    assert!(exits(0, serin_in_terminal(&scene, &line)).await?.stdout.contains('\u{1b}'));
+    assert!(
+        exits(0, serin_in_terminal(&scene, &line))
+            .await?
+            .stdout
+            .contains('\u{1b}')
+    );
     let mut plain = serin_in_terminal(&scene, &line);
     plain.env("NO_COLOR", "1");
     assert!(!exits(0, plain).await?.stdout.contains('\u{1b}'));
@@ -123,7 +145,9 @@ async fn finds_that_no_operator_runs_and_that_traffic_floats() -> Result<()> {
     let scene = Scene::new("doctor").await?;
     scene.service("shop").await?.wait_until_routed().await?;
     scene.declare("shop", json!({})).await?;
-    scene.declare("rival", json!({"targetRef": knative_ref("shop")})).await?;
+    scene
+        .declare("rival", json!({"targetRef": knative_ref("shop")}))
+        .await?;
 
     let report = Report::of(1, doctor(&scene, "shop")).await?;
 
@@ -138,29 +162,56 @@ async fn finds_a_missing_unsupported_or_held_target_and_a_missing_or_bad_config(
     let scene = Scene::new("doctor").await?;
     let _shop = scene.shop(json!({})).await?;
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "shop"});
-    let regex = json!({"matchers": [{"label": "a", "operator": "=~", "value": "(\u{1b}[2J"}]});
+    let checks = json!([{"name": "odd", "query": "up{a='{{ \u{1b}[2J }}'}", "max": 1}]);
     let cases = [
-        ("lost", json!({}), "TargetNotFound", "target", "does not exist"),
-        ("odd", json!({"targetRef": deployment}), "UnsupportedTarget", "target", "HTTPRoute"),
-        ("rival", json!({"targetRef": knative_ref("shop")}), "TargetConflict", "conflict", "held by"),
+        (
+            "lost",
+            json!({}),
+            "TargetNotFound",
+            "target",
+            "does not exist",
+        ),
+        (
+            "odd",
+            json!({"targetRef": deployment}),
+            "UnsupportedTarget",
+            "target",
+            "HTTPRoute",
+        ),
+        (
+            "rival",
+            json!({"targetRef": knative_ref("shop")}),
+            "TargetConflict",
+            "conflict",
+            "held by",
+        ),
     ];
     for (name, spec, reason, check, words) in cases {
         let config = scene.declare(name, spec).await?;
         config.wait_for_phase("Pending", reason).await?;
-        Report::of(1, doctor(&scene, name)).await?.fails_only(check, &[words]);
+        Report::of(1, doctor(&scene, name))
+            .await?
+            .fails_only(check, &[words]);
     }
     let report = Report::of(0, doctor(&scene, "shop")).await?;
     report.has("warning", "conflict", &["rival", "this one holds it"]);
 
-    scene.declare("bad", json!({"metrics": regex})).await?;
+    scene.declare("bad", json!({"checks": checks})).await?;
     let page = exits(1, doctor(&scene, "bad")).await?.stdout;
-    assert_mentions(page.as_str(), &["FAILED   config", "spec.metrics.matchers[0]", "kubectl edit"]);
+    assert_mentions(
+        page.as_str(),
+        &["FAILED   config", "spec.checks[0].query", "kubectl edit"],
+    );
     assert!(!page.contains('\u{1b}'));
-    Report::of(1, doctor(&scene, "shp")).await?.fails_only("config", &["no CanaryConfig shp", "shop"]);
+    Report::of(1, doctor(&scene, "shp"))
+        .await?
+        .fails_only("config", &["no CanaryConfig shp", "shop"]);
 
     let unattended = Scene::new("doctor").await?;
     declare_unreadable(&unattended, "newer").await?;
-    Report::of(1, doctor(&unattended, "newer")).await?.fails_only("config", &["cannot read"]);
+    Report::of(1, doctor(&unattended, "newer"))
+        .await?
+        .fails_only("config", &["cannot read"]);
     Ok(())
 }
 
@@ -168,8 +219,13 @@ async fn finds_a_missing_unsupported_or_held_target_and_a_missing_or_bad_config(
 async fn finds_a_revision_that_crashed_and_a_split_that_is_not_confirmed() -> Result<()> {
     let scene = Scene::new("doctor").await?;
     let shop = scene.shop(json!({"interval": "1h"})).await?;
-    shop.service.push_revision(Behaviour::starting(Startup::Crash)).await?;
-    (shop.config.expect_end("shop-00002", "Failed", "CanaryUnhealthy")).await?;
+    shop.service
+        .push_revision(Behaviour::starting(Startup::Crash))
+        .await?;
+    (shop
+        .config
+        .expect_end("shop-00002", "Failed", "CanaryUnhealthy"))
+    .await?;
     let report = Report::of(1, doctor(&scene, "shop")).await?;
     report.has("failed", "revisions", &["shop-00002 has failed"]);
     report.has("warning", "rollout", &["serin retry shop"]);
@@ -188,24 +244,41 @@ async fn finds_missing_series_and_a_prometheus_that_cannot_be_reached() -> Resul
     let shop = scene.shop(json!({})).await?;
     let asking = |url: &str| doctor(&scene, &format!("shop --prometheus-url {url}"));
     let report = Report::of(1, asking(&scene.testbed.prometheus().url())).await?;
-    let words = ["no series for shop-00001", "off by default from 1.19", "revision_request_count"];
+    let words = [
+        "no series for shop-00001",
+        "off by default from 1.19",
+        "revision_request_count",
+    ];
     report.fails_only("metrics", &words);
 
     let port = Port::reserve()?;
     let closed = format!("http://{port}");
-    Report::of(1, asking(&closed)).await?.fails_only("metrics", &["cannot reach Prometheus"]);
-    assert_mentions(exits(2, asking("ftp:x")).await?.stderr, &["--prometheus-url"]);
+    Report::of(1, asking(&closed))
+        .await?
+        .fails_only("metrics", &["cannot reach Prometheus"]);
+    assert_mentions(
+        exits(2, asking("ftp:x")).await?.stderr,
+        &["--prometheus-url"],
+    );
     let half = doctor(&scene, "shop --prometheus-header a:b");
     assert_mentions(exits(2, half).await?.stderr, &["--prometheus-url"]);
 
     shop.service.push_revision(Behaviour::healthy()).await?;
-    shop.config.wait_for_phase("Progressing", "NoTraffic").await?;
+    shop.config
+        .wait_for_phase("Progressing", "NoTraffic")
+        .await?;
     let report = Report::of(1, doctor(&scene, "shop")).await?;
-    report.fails_only("metrics", &["found no request counts", "off by default from 1.19"]);
+    report.fails_only(
+        "metrics",
+        &["found no request counts", "off by default from 1.19"],
+    );
 
     shop.serin.kill().await?;
     let _serin = scene.operator().prometheus_url(closed).start().await?;
-    (shop.config.wait_for_phase("Progressing", "MetricsUnavailable")).await?;
+    (shop
+        .config
+        .wait_for_phase("Progressing", "MetricsUnavailable"))
+    .await?;
     let report = Report::of(1, doctor(&scene, "shop")).await?;
     report.fails_only("metrics", &["the operator says", "cannot reach Prometheus"]);
     Ok(())
@@ -214,9 +287,24 @@ async fn finds_missing_series_and_a_prometheus_that_cannot_be_reached() -> Resul
 #[tokio::test]
 async fn finds_each_permission_that_the_operator_lacks() -> Result<()> {
     let cases = [
-        ("patch", "get", "may not list and watch", "list or watch or patch services.serving"),
-        ("patch", "get, list, watch", "cannot write the traffic", "patch services.serving"),
-        ("get", ALL, "cannot write status", "patch canaryconfigs.serin.dev/status"),
+        (
+            "patch",
+            "get",
+            "may not list and watch",
+            "list or watch or patch services.serving",
+        ),
+        (
+            "patch",
+            "get, list, watch",
+            "cannot write the traffic",
+            "patch services.serving",
+        ),
+        (
+            "get",
+            ALL,
+            "cannot write status",
+            "patch canaryconfigs.serin.dev/status",
+        ),
     ];
     for (on_status, on_services, said, lacking) in cases {
         let scene = Scene::new("doctor").await?;
@@ -224,7 +312,11 @@ async fn finds_each_permission_that_the_operator_lacks() -> Result<()> {
         let _serin = scene.operator().kubeconfig(kubeconfig).start().await?;
         let _service = scene.service("shop").await?;
         let config = scene.declare("shop", json!({})).await?;
-        let reason = if on_services == "get" { "PermissionDenied" } else { "WriteRefused" };
+        let reason = if on_services == "get" {
+            "PermissionDenied"
+        } else {
+            "WriteRefused"
+        };
         config.wait_for_event(reason).await?;
 
         let report = Report::of(1, doctor(&scene, "shop --operator-account serin")).await?;
@@ -248,9 +340,17 @@ async fn tells_a_caller_with_few_permissions_what_it_could_not_check() -> Result
     let nobody = account(&scene, "nobody", "").await?;
 
     let report = Report::of(0, called_by(reader)).await?;
-    report.has("warning", "permissions", &["you may not list or watch or patch"]);
+    report.has(
+        "warning",
+        "permissions",
+        &["you may not list or watch or patch"],
+    );
     report.has("unknown", "permissions", &["you may not ask"]);
-    report.has("unknown", "target", &["you may not list services.serving.knative.dev"]);
+    report.has(
+        "unknown",
+        "target",
+        &["you may not list services.serving.knative.dev"],
+    );
     report.has("unknown", "crd", &["you may not read"]);
 
     let report = Report::of(1, called_by(nobody)).await?;
@@ -263,13 +363,22 @@ async fn finds_a_missing_or_old_crd_and_the_operators_deployment() -> Result<()>
     let testbed = Testbed::start_without_knative().await?;
     let scene = Scene::on(&testbed, "doctor").await?;
     let doctor = || serin(&scene, "doctor shop");
-    Report::of(1, doctor()).await?.fails_only("crd", &["serin crds | kubectl apply"]);
+    Report::of(1, doctor())
+        .await?
+        .fails_only("crd", &["serin crds | kubectl apply"]);
 
     install_crd(&testbed).await?;
     scene.declare("shop", json!({})).await?;
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/capacity";
     let older = json!([{"op": "remove", "path": field}]).to_string();
-    let patch = ["patch", "crd", "canaryconfigs.serin.dev", "--type=json", "-p", &older];
+    let patch = [
+        "patch",
+        "crd",
+        "canaryconfigs.serin.dev",
+        "--type=json",
+        "-p",
+        &older,
+    ];
     scene.kubectl(&patch).await?;
     let deploy = async |args: Value| {
         let labels = json!({"app.kubernetes.io/name": "serin"});
@@ -287,12 +396,26 @@ async fn finds_a_missing_or_old_crd_and_the_operators_deployment() -> Result<()>
     deploy(json!(["run"])).await?;
 
     let report = Report::of(1, doctor()).await?;
-    report.has("failed", "crd", &["older than this serin", "status.capacity"]);
-    report.has("failed", "operator", &["no ready pod", "kubectl logs deployment/serin -n default"]);
-    report.has("failed", "permissions", &["default/robot may not", "in all namespaces"]);
+    report.has(
+        "failed",
+        "crd",
+        &["older than this serin", "status.capacity"],
+    );
+    report.has(
+        "failed",
+        "operator",
+        &["no ready pod", "kubectl logs deployment/serin -n default"],
+    );
+    report.has(
+        "failed",
+        "permissions",
+        &["default/robot may not", "in all namespaces"],
+    );
     report.has("failed", "target", &["install Knative Serving"]);
 
     deploy(json!(["run", "--namespace=elsewhere"])).await?;
-    Report::of(1, doctor()).await?.has("failed", "operator", &["serves only elsewhere"]);
+    Report::of(1, doctor())
+        .await?
+        .has("failed", "operator", &["serves only elsewhere"]);
     Ok(())
 }

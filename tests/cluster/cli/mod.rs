@@ -4,6 +4,7 @@
 mod connection;
 mod controls;
 mod dashboard;
+mod doctor;
 mod showing;
 mod waiting;
 
