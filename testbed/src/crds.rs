@@ -17,6 +17,8 @@ pub enum Crds {
     GatewayApi,
     /// HTTPTrigger and Function.
     Fission,
+    /// Fission's CanaryConfig.
+    FissionConfigs,
     Elpio,
 }
 
@@ -24,7 +26,7 @@ impl Crds {
     fn folder_and_group(self) -> (&'static str, &'static str) {
         match self {
             Self::GatewayApi => ("gateway-api", "gateway.networking.k8s.io"),
-            Self::Fission => ("fission", "fission.io"),
+            Self::Fission | Self::FissionConfigs => ("fission", "fission.io"),
             Self::Elpio => ("elpio", "elpio.io"),
         }
     }
@@ -54,6 +56,7 @@ impl Crds {
                 crd("HTTPTrigger", "httptriggers", "v1", trigger),
                 crd("Function", "functions", "v1", json!({})),
             ],
+            Self::FissionConfigs => vec![crd("CanaryConfig", "canaryconfigs", "v1", json!({}))],
             Self::Elpio => vec![crd("ElpioService", "elpioservices", "v1alpha1", json!({}))],
         }
     }

@@ -40,6 +40,7 @@ struct State {
     stuck: bool,
     live: Vec<(String, f64)>,
     failure_percents: BTreeMap<String, f64>,
+    failure_code: Option<u16>,
     /// Successes and failures, with the fractions that have not yet added up to a request.
     counts: BTreeMap<String, [f64; 2]>,
 }
@@ -75,6 +76,11 @@ impl Router {
     pub fn set_failure_percent(&self, backend: &str, percent: f64) {
         let percents = &mut lock(&self.state).failure_percents;
         percents.insert(backend.to_owned(), percent);
+    }
+
+    /// In place of 500. Set it before the first failure.
+    pub fn set_failure_code(&self, code: u16) {
+        lock(&self.state).failure_code = Some(code);
     }
 
     /// While held, requests follow the weights but status stays as it is.
@@ -154,8 +160,8 @@ impl Flavour {
         }
     }
 
-    fn series(self, namespace: &str, backend: &str, failed: bool) -> String {
-        let (code, grpc_status) = if failed { (500, 13) } else { (200, 0) };
+    fn series(self, namespace: &str, backend: &str, failure: Option<u16>) -> String {
+        let (code, grpc_status) = failure.map_or((200, 0), |code| (code, 13));
         let istio = |outcome: String| {
             format!(
                 "istio_requests_total{{reporter=\"source\",destination_service_namespace=\"{namespace}\",\
@@ -191,9 +197,10 @@ impl State {
     fn page(&self, flavour: Flavour, namespace: &str) -> String {
         let mut page = String::new();
         for (backend, counts) in &self.counts {
-            for (failed, count) in [false, true].into_iter().zip(counts) {
+            let outcomes = [None, self.failure_code.or(Some(500))];
+            for (failure, count) in outcomes.into_iter().zip(counts) {
                 if *count >= 1.0 {
-                    let series = flavour.series(namespace, backend, failed);
+                    let series = flavour.series(namespace, backend, failure);
                     let _ = writeln!(page, "{series} {}", count.floor());
                 }
             }

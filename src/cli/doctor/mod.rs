@@ -33,6 +33,7 @@ const PAGE_SIZE: u32 = 250;
 #[derive(Debug, clap::Args)]
 #[command(
     mut_arg("prometheus_url", |url| url.required(false)),
+    mut_group("prometheus", |flags| flags.requires("prometheus_url")),
     mut_arg("no_custom_queries", |flag| flag.hide(true))
 )]
 pub(super) struct Args {

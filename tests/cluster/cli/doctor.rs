@@ -162,7 +162,6 @@ async fn finds_a_missing_unsupported_or_held_target_and_a_missing_or_bad_config(
     let scene = Scene::new("doctor").await?;
     let _shop = scene.shop(json!({})).await?;
     let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "shop"});
-    let checks = json!([{"name": "odd", "query": "up{a='{{ \u{1b}[2J }}'}", "max": 1}]);
     let cases = [
         (
             "lost",
@@ -196,18 +195,26 @@ async fn finds_a_missing_unsupported_or_held_target_and_a_missing_or_bad_config(
     let report = Report::of(0, doctor(&scene, "shop")).await?;
     report.has("warning", "conflict", &["rival", "this one holds it"]);
 
-    scene.declare("bad", json!({"checks": checks})).await?;
+    let _service = scene.service("bad").await?;
+    let bad = scene
+        .declare("bad", json!({"stableRevision": "bad-00009"}))
+        .await?;
+    bad.wait_for_phase("Pending", "StableUnavailable").await?;
     let page = exits(1, doctor(&scene, "bad")).await?.stdout;
     assert_mentions(
-        page.as_str(),
-        &["FAILED   config", "spec.checks[0].query", "kubectl edit"],
+        page,
+        &["FAILED   config", "spec.stableRevision", "kubectl edit"],
     );
-    assert!(!page.contains('\u{1b}'));
     Report::of(1, doctor(&scene, "shp"))
         .await?
         .fails_only("config", &["no CanaryConfig shp", "shop"]);
 
     let unattended = Scene::new("doctor").await?;
+    let rude = unattended.declare("rude", json!({})).await?;
+    let status = json!({"phase": "Paused", "reason": "Suspended", "message": "clear\u{1b}[2J"});
+    rude.patch_status(status).await?;
+    let page = exits(1, doctor(&unattended, "rude")).await?.stdout;
+    assert!(page.contains("clear") && !page.contains('\u{1b}'), "{page}");
     declare_unreadable(&unattended, "newer").await?;
     Report::of(1, doctor(&unattended, "newer"))
         .await?
