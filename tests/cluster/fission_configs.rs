@@ -6,7 +6,7 @@ use kube::api::{DynamicObject, Patch};
 use serde_json::{Value, json};
 use serin_testbed::{Crds, Operator, OperatorBuilder, Router, Testbed, condition, eventually};
 
-use crate::support::{Scene, assert_mentions, install_crd};
+use crate::support::{SERIN, Scene, assert_mentions, install_crd};
 
 const FISSION: &str = "fission.io/v1";
 
@@ -405,4 +405,46 @@ spec:
     );
     assert_eq!(fission.weights().await?, [0, 100, 0]);
     fission.twin_is_gone("shop").await
+}
+
+#[tokio::test]
+async fn the_doctor_examines_a_triggers_functions_and_series() -> Result<()> {
+    let fission = Fission::new().await?;
+    let _serin = fission.serin().await?;
+    fission
+        .declare("shop", json!({"newfunction": "typo"}))
+        .await?;
+    let twin = fission.scene.config("shop")?;
+    twin.wait_for_phase("Pending", "CanaryNotReady").await?;
+    let Scene { testbed, namespace } = &fission.scene;
+    let calls = format!("fission_function_calls_total{{function_namespace=\"{namespace}\"}}");
+    testbed.prometheus().wait_for(&calls).await?;
+
+    let output = tokio::process::Command::new(SERIN)
+        .args([
+            "doctor",
+            "shop",
+            "-n",
+            namespace,
+            "--operator-namespace",
+            namespace,
+        ])
+        .args([
+            "--operator-account",
+            "serin",
+            "--prometheus-url",
+            &testbed.prometheus().url(),
+        ])
+        .env("KUBECONFIG", testbed.kubeconfig())
+        .env("NO_COLOR", "1")
+        .output();
+
+    let page = String::from_utf8(output.await?.stdout)?;
+    let found = [
+        "FAILED   revisions    typo does not exist",
+        "with preset fission",
+        "1 check failed",
+    ];
+    assert_mentions(page, &found);
+    Ok(())
 }

@@ -72,7 +72,12 @@ pub(super) fn check(visit: &Visit, patient: &Patient) -> Finding {
 }
 
 /// A rollout that waits for a person, or that pulled a bad release, is no fault of the set-up.
-pub(super) fn rollout(visit: &Visit, patient: &Patient, now: Time) -> Option<Finding> {
+pub(super) fn rollout(
+    visit: &Visit,
+    patient: &Patient,
+    earlier: &[Finding],
+    now: Time,
+) -> Option<Finding> {
     let status = &patient.status;
     let (phase, reason) = status.phase.zip(status.reason)?;
     let is_well = match phase {
@@ -82,7 +87,13 @@ pub(super) fn rollout(visit: &Visit, patient: &Patient, now: Time) -> Option<Fin
         }
         phase => phase == Phase::Succeeded,
     };
-    let message = format!("{phase} ({reason}): {}", status.message);
+    let message = match earlier
+        .iter()
+        .any(|it| it.message.contains(&status.message))
+    {
+        true => format!("{phase} ({reason})"),
+        false => format!("{phase} ({reason}): {}", status.message),
+    };
     if is_well {
         return Some(Grade::Ok.of("rollout", message));
     }

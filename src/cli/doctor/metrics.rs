@@ -52,18 +52,21 @@ pub(super) async fn check(
 
 fn from_status(patient: &Patient, preset: Option<&String>, setup: &str) -> Finding {
     let status = &patient.status;
-    let has_waited = matches!(
-        status.reason,
-        Some(Reason::NoTraffic | Reason::MaxIterationsReached)
-    );
     match (preset, patient.complaint(Reason::NoTraffic)) {
-        (None, _) if has_waited && status.analysis.is_some() => {
+        (None, Some(_)) => {
             let message = "the operator has found no request counts for either revision";
             Grade::Failed.of(CHECK, message).remedy(setup)
         }
+        (None, _)
+            if status.reason == Some(Reason::MaxIterationsReached) && status.analysis.is_some() =>
+        {
+            let message = "the last rollout ran out of time without reading a request count";
+            let remedy = format!("Unless Prometheus was down, it lacks the metric. {setup}");
+            Grade::Failed.of(CHECK, message).remedy(remedy)
+        }
         (None, _) => Grade::Unknown.of(
             CHECK,
-            "the operator reads them only in a rollout, and has none to show",
+            "the operator has read no request counts yet; it does so only in a rollout",
         ),
         (Some(preset), Some(_)) => {
             let message =

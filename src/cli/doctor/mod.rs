@@ -106,7 +106,7 @@ async fn examine(
     findings.extend(target::check(&patient, &sight));
     findings.extend(target::conflict(visit, &patient).await?);
     findings.extend(metrics::check(visit, &patient, &sight, prometheus).await);
-    findings.extend(config::rollout(visit, &patient, Utc::now()));
+    findings.extend(config::rollout(visit, &patient, &findings, Utc::now()));
     Ok(findings)
 }
 

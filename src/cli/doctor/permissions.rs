@@ -12,7 +12,8 @@ use crate::cli::view::ago;
 use crate::targets::{Kind, platform_of};
 
 const CHECK: &str = "permissions";
-const GRANT: &str = "Grant that to the operator's ServiceAccount; it needs no restart.";
+const GRANT: &str =
+    "Grant it that; it needs no restart. With the chart, check `platforms` and `namespaces`.";
 
 #[derive(Debug, Clone, Copy)]
 struct Need {
@@ -55,12 +56,16 @@ fn on_configs(verb: &'static str) -> Need {
     Need::new(verb, "serin.dev", "canaryconfigs")
 }
 
-/// As in "list or watch a; patch b".
+/// As in "get, list or watch a; patch b".
 fn in_words(needs: &[Need]) -> String {
     let groups = needs.chunk_by(|one, next| one.object() == next.object());
     let words = groups.map(|group| {
         let verbs: Vec<_> = group.iter().map(|need| need.verb).collect();
-        format!("{} {}", verbs.join(" or "), group[0].object())
+        let verbs = match verbs.join(", ").rsplit_once(", ") {
+            Some((most, last)) => format!("{most} or {last}"),
+            None => verbs.concat(),
+        };
+        format!("{verbs} {}", group[0].object())
     });
     words.collect::<Vec<_>>().join("; ")
 }

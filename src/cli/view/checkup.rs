@@ -119,6 +119,6 @@ fn summary(findings: &[Finding]) -> Line {
     };
     match count(Grade::Unknown) {
         0 => line.and(".", PLAIN),
-        some => line.and(format!("; {some} could not be made."), PLAIN),
+        some => line.and(format!("; {some} unknown."), PLAIN),
     }
 }

@@ -11,14 +11,13 @@ use serin_testbed::{Cluster, Port, Scratch};
 use super::{exits, isolated, report, serin};
 use crate::support::{SERIN, Scene, assert_mentions};
 
-const COMMANDS: [&str; 8] = [
+const COMMANDS: [&str; 7] = [
     "status",
     "status shop",
     "history shop",
     "watch shop",
     "wait shop",
     "abort shop",
-    "doctor shop",
     "dashboard --port 0",
 ];
 
@@ -56,6 +55,12 @@ async fn a_cluster_that_is_not_configured_not_there_or_silent_is_a_clear_error()
     let url = format!("http://{closed}");
     let kubeconfig = kubeconfig_for(&scratch, &url)?;
     every_command_fails(&kubeconfig, &[], &["cannot reach the cluster", &url]).await?;
+    let mut doctor = isolated(SERIN, &kubeconfig);
+    doctor.args(["doctor", "shop"]);
+    assert_mentions(
+        exits(2, doctor).await?.stderr,
+        &["cannot reach the cluster"],
+    );
     let words = ["no context \"prod\"", "--context: only"];
     every_command_fails(&kubeconfig, &["--context", "prod"], &words).await?;
 

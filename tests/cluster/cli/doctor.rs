@@ -288,6 +288,15 @@ async fn finds_missing_series_and_a_prometheus_that_cannot_be_reached() -> Resul
     .await?;
     let report = Report::of(1, doctor(&scene, "shop")).await?;
     report.fails_only("metrics", &["the operator says", "cannot reach Prometheus"]);
+
+    shop.config
+        .patch(json!({"spec": {"maxIterations": 1}}))
+        .await?;
+    shop.config
+        .expect_end("shop-00002", "Aborted", "MaxIterationsReached")
+        .await?;
+    let report = Report::of(1, doctor(&scene, "shop")).await?;
+    report.fails_only("metrics", &["ran out of time"]);
     Ok(())
 }
 
@@ -298,7 +307,7 @@ async fn finds_each_permission_that_the_operator_lacks() -> Result<()> {
             "patch",
             "get",
             "may not list and watch",
-            "list or watch or patch services.serving",
+            "list, watch or patch services.serving",
         ),
         (
             "patch",
@@ -350,7 +359,7 @@ async fn tells_a_caller_with_few_permissions_what_it_could_not_check() -> Result
     report.has(
         "warning",
         "permissions",
-        &["you may not list or watch or patch"],
+        &["you may not list, watch or patch"],
     );
     report.has("unknown", "permissions", &["you may not ask"]);
     report.has(
