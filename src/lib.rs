@@ -14,7 +14,6 @@ pub mod cli;
 mod fission_configs;
 mod import;
 mod operator;
-#[allow(dead_code)]
 mod prometheus;
 pub mod rollout;
 #[doc(hidden)]
