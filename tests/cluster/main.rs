@@ -1,5 +1,6 @@
 //! The real `serin` binary against real servers.
 
+mod chart;
 mod cli;
 mod crd;
 mod fission_configs;

@@ -1,6 +1,9 @@
 //! What the tests share: a namespace with an operator of its own, and a handle on a CanaryConfig.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use kube::Api;
@@ -10,6 +13,8 @@ use serin_testbed::{
     Behaviour, Cluster, KnativeService, Operator, OperatorBuilder, Testbed, eventually,
 };
 use tokio::sync::OnceCell;
+
+use crate::chart::grant_everything;
 
 pub const SERIN: &str = env!("CARGO_BIN_EXE_serin");
 pub const API_VERSION: &str = "serin.dev/v1alpha1";
@@ -29,6 +34,9 @@ pub async fn testbed() -> Result<&'static Testbed> {
     Ok(testbed)
 }
 
+/// The kubeconfig of each scene's operator, by namespace.
+static ACCOUNTS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+
 /// One test's namespace.
 pub struct Scene<'a> {
     pub testbed: &'a Testbed,
@@ -43,13 +51,17 @@ impl<'a> Scene<'a> {
 
     pub async fn on(testbed: &'a Testbed, prefix: &str) -> Result<Self> {
         let namespace = testbed.namespace(prefix).await?;
+        let kubeconfig = grant_everything(testbed, &namespace).await?;
+        (ACCOUNTS.lock().unwrap()).insert(namespace.clone(), kubeconfig);
         Ok(Self { testbed, namespace })
     }
 
-    /// Prepares `serin run` for this namespace alone.
+    /// Prepares `serin run` for this namespace alone, with no permission but those that the chart
+    /// can give. Its Lease must be in this namespace too.
     pub fn operator(&self) -> OperatorBuilder {
         let operator = self.testbed.operator(SERIN).namespace(&self.namespace);
-        operator.poll_interval("250ms")
+        let kubeconfig = ACCOUNTS.lock().unwrap()[&self.namespace].clone();
+        operator.kubeconfig(kubeconfig).poll_interval("250ms")
     }
 
     /// A healthy Knative Service, whose first revision is `<name>-00001`.

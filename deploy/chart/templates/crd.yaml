@@ -1,7 +1,6 @@
 {{- /* A template, since Helm never upgrades what is in a chart's crds/ folder. */}}
 {{- if .Values.crds.install }}
-{{- $crd := include "serin.file" (list . "crds/canaryconfigs.yaml") | fromYaml }}
-{{- $_ := set $crd.metadata "labels" (include "serin.labels" . | fromYaml) }}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false") }}
-{{ toYaml $crd }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+{{- $added := dict "labels" (include "serin.labels" . | fromYaml) "annotations" $keep | toYaml | indent 2 }}
+{{ regexReplaceAllLiteral "(?m)^metadata:" (include "serin.file" (list . "crds/canaryconfigs.yaml")) (printf "metadata:\n%s" $added) }}
 {{- end }}

@@ -1,6 +1,7 @@
 //! Real etcd and kube-apiserver. There is no kubelet and no controller manager, so nothing runs
 //! pods, collects garbage or finishes deleting a namespace.
 
+mod helm;
 mod kubectl;
 mod objects;
 mod proxy;

@@ -29,6 +29,7 @@ pub struct Program {
 #[rustfmt::skip]
 impl Program {
     pub const ETCD: Self = Self::new("etcd", "etcd", "3.4.16", "--version");
+    pub const HELM: Self = Self::new("helm", "kubernetes-helm", "4.2.0", "version");
     pub const KUBE_APISERVER: Self = Self::new("kube-apiserver", "kubernetes-server", "1.34.3", "--version");
     pub const KUBECTL: Self = Self::new("kubectl", "kubernetes-client", "1.34.3", "version --client");
     pub const PROMETHEUS: Self = Self::new("prometheus", "prometheus", "2.34.0", "--version");
