@@ -2,12 +2,18 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, Scratch, eventually};
+use serin_testbed::{Behaviour, PATIENCE, Scratch, eventually};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 
 use crate::support::{Scene, assert_mentions};
 
@@ -138,6 +144,42 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
     for public in [shop.serin.log(), metrics, recorded] {
         assert!(!public.contains(SECRET), "{public}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn sends_over_https_only_to_a_server_that_it_trusts() -> Result<()> {
+    let (scene, scratch) = (Scene::new("notify-tls").await?, Scratch::new()?);
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("https://{}/hook", listener.local_addr()?);
+    let file = json!([{"name": "ops", "type": "slack", "url": url}]);
+    let file = scratch.write("notifications.json", file.to_string())?;
+    let server = || {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let provider = CryptoProvider::get_default().context("the testbed installs one")?;
+        let config = ServerConfig::builder_with_provider(Arc::clone(provider));
+        let config = config
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth();
+        let config = config.with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        anyhow::Ok((TlsAcceptor::from(Arc::new(config)), made.cert.pem()))
+    };
+    let ((trusted, authority), (stranger, _)) = (server()?, server()?);
+    let bundle = scratch.write("authorities.pem", authority)?;
+    let operator = scene.operator().env("SSL_CERT_FILE", bundle);
+    let operator = operator.args(["--notifications-file"]).args([file]);
+    let shop = scene
+        .shop_with(operator, json!({"notify": ["ops"]}))
+        .await?;
+
+    shop.service.push_revision(Behaviour::healthy()).await?;
+
+    let connection = async || anyhow::Ok(timeout(PATIENCE, listener.accept()).await??.0);
+    assert!(stranger.accept(connection().await?).await.is_err());
+    let (mut retry, mut start) = (trusted.accept(connection().await?).await?, [0; 10]);
+    retry.read_exact(&mut start).await?;
+    assert_eq!(&start, b"POST /hook");
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use tracing::info;
 
 use super::tree::{Node, Shape};
 use super::{Problem, Source, advice, parse};
@@ -29,12 +30,25 @@ pub(crate) fn read_destinations(path: &Path) -> Result<Vec<Destination>, Failure
         return Err(failure(format!("give a file, not a URL; in it, {FORM}")));
     }
     let source = Source::read(path).map_err(|Failure(text)| failure(text))?;
-    destinations(&source.text).map_err(|problem| failure(problem.in_file(&source.name)))
+    let all = destinations(&source.text).map_err(|it| failure(it.in_file(&source.name)))?;
+    info!("notification destinations: {all:?}");
+    Ok(all)
 }
 
 fn destinations(text: &str) -> Result<Vec<Destination>, Problem> {
     let mut documents = parse::documents(text).map_err(|problem| {
-        let unquoted = Problem::at(problem.line, "is not valid YAML or JSON");
+        // The parser may blame the line before a tab.
+        let mut near = (1..)
+            .zip(text.lines())
+            .skip(problem.line.saturating_sub(1))
+            .take(2);
+        let unquoted = match near.find(|(_, it)| it.trim_start_matches(' ').starts_with('\t')) {
+            Some((line, _)) => Problem::at(
+                line,
+                "is not valid YAML or JSON; YAML takes spaces, not tabs",
+            ),
+            None => Problem::at(problem.line, "is not valid YAML or JSON"),
+        };
         advice::with_likely_cause(unquoted, text)
     })?;
     documents.retain(|document| !document.is_null());
@@ -122,6 +136,9 @@ fn headers(node: Option<&Node>, path: &str) -> Result<HeaderMap, Problem> {
         if OWN_HEADERS.contains(&name.as_str()) {
             return Err(wrong("serin sets this header itself; remove it"));
         }
+        if value.is_null() {
+            return Err(wrong("this header has no value"));
+        }
         let text = (value.as_str()).ok_or(wrong("this value must be text; quote it"))?;
         let text = Some(text.trim()).filter(|text| text.is_ascii());
         let header = text.and_then(|text| HeaderValue::from_str(text).ok());
@@ -194,6 +211,8 @@ mod tests {
             (with("https", "ftp"), 4, "https:// address"),
             (with("test/", "test/\n    "), 4, "no spaces"),
             (with("https://h.test/", "*"), 4, "not valid YAML"),
+            (with("  url", "\turl"), 4, "not tabs"),
+            (more("  headers: {X: }"), 5, "has no value"),
             (more("  S3CRET: 1"), 5, "unknown field"),
             (more("  url: http://h.test/S3CRET"), 5, "also on line 4"),
             (more("  headers: ['X: S3CRET']"), 5, "must map names"),
