@@ -111,10 +111,14 @@ fn guard() -> (State<Arc<Guard>>, mpsc::Receiver<Inquiry>) {
 }
 
 fn unpinning(manager: &str) -> Body {
+    unpinning_of("serving.knative.dev", "Service", manager)
+}
+
+fn unpinning_of(group: &str, kind: &str, manager: &str) -> Body {
     let pinned = json!([{"revisionName": "v1", "percent": 100}]);
     let request = json!({
         "uid": "review",
-        "kind": {"group": "serving.knative.dev", "version": "v1", "kind": "Service"},
+        "kind": {"group": group, "version": "v1", "kind": kind},
         "namespace": "shop",
         "name": "shop",
         "object": {"metadata": {}, "spec": {}},
@@ -138,6 +142,14 @@ async fn changes_a_write_to_a_held_target_unless_it_is_serins_own() {
     });
     let others = review(guard.clone(), unpinning("kubectl")).await.unwrap();
     assert_eq!(others["response"]["patchType"], "JSONPatch");
+    let elpio = unpinning_of("elpio.io", "ElpioService", "kubectl");
+    let elpio = review(guard.clone(), elpio).await.unwrap();
+    let patch = BASE64_STANDARD.decode(elpio["response"]["patch"].as_str().unwrap());
+    let patch: Value = serde_json::from_slice(&patch.unwrap()).unwrap();
+    assert_eq!(
+        patch[0]["value"],
+        json!([{"revisionName": "v1", "percent": 100}])
+    );
     let own = review(guard, unpinning(Patch::MANAGER)).await.unwrap();
     assert_eq!(own["response"], unchanged());
 }

@@ -71,7 +71,7 @@ fn shows_a_short_printable_line_without_the_urls_secrets() {
 async fn mock() -> u16 {
     let router = Router::new()
         .route("/go", any(async || "fine"))
-        .route("/busy", post(async || StatusCode::ACCEPTED))
+        .route("/busy", post(async || StatusCode::TOO_MANY_REQUESTS))
         .route("/moved", post(async || Redirect::temporary("/go")))
         .route(
             "/long",

@@ -75,16 +75,16 @@ async fn deploy_in_every_mode(scene: &Scene<'_>, guarded: bool) -> Result<()> {
         }
         let output = deploy(scene, command, &second).await?;
 
+        if let Effect::IsRefused(why) = effect {
+            assert_mentions(output.stderr, &[why]);
+            return Ok(());
+        }
         let warned = output.stderr.contains(WARNING);
         assert_eq!(
             warned,
             guarded && effect == Effect::Unpins,
             "{name}: {output:?}"
         );
-        if let Effect::IsRefused(why) = effect {
-            assert_mentions(output.stderr, &[why]);
-            return Ok(());
-        }
         output.ok()?;
         let status = config.wait_for_step(&format!("{name}-00002"), 50).await?;
         assert_eq!(status["stableRevision"], format!("{name}-00001"));

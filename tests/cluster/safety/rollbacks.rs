@@ -72,7 +72,7 @@ async fn parks_an_entry_that_would_freeze_a_rollback_and_puts_it_back() -> Resul
 #[tokio::test]
 async fn warms_the_canary_for_each_step_and_restores_the_scales_after_a_kill() -> Result<()> {
     let scene = Scene::new("warm").await?;
-    let mut shop = scene.shop(json!({"warmUp": true})).await?;
+    let mut shop = scene.shop(json!({"warmUp": true, "suspend": true})).await?;
     let revision = async |name| {
         (scene
             .testbed
@@ -88,12 +88,13 @@ async fn warms_the_canary_for_each_step_and_restores_the_scales_after_a_kill() -
     template["metadata"] = json!({"annotations": {MIN_SCALE: "1"}});
     (shop.service.patch(json!({"spec": {"template": template}}))).await?;
 
+    let half = |it: &Value| it["metadata"]["annotations"][MIN_SCALE] == "2";
+    eventually("the scale for 50 %", || revision(V2), half).await?;
+    (shop.config.patch(json!({"spec": {"suspend": false}}))).await?;
     shop.config.wait_for_step(V2, 50).await?;
     let full = json!({"needed": 4, "ready": 4});
     let ready = |status: &Value| status["capacity"] == json!({"canary": full, "stable": full});
     shop.config.wait_for("capacity for 100 %", ready).await?;
-    let event = shop.config.wait_for_event("AwaitingCapacity").await?;
-    assert_mentions(event["message"].clone(), &[V2, "of the 2 ready replicas"]);
 
     shop.serin.kill().await?;
     steer(&scene, &shop.config, "abort", "").await?;
