@@ -106,7 +106,11 @@ fn query(
     min: Option<f64>,
     max: Option<f64>,
 ) -> Option<(Verdict, String)> {
-    // Until its first split is confirmed, a query sees a canary with no traffic.
+    // Until its first split is confirmed, and when someone has taken its share, a query sees a
+    // canary with no traffic.
+    if case.step.weight.get() == 0 {
+        return None;
+    }
     let since = if case.ledger.step_opened_at == case.ledger.opened_at {
         case.step.started_at?
     } else {

@@ -69,6 +69,9 @@ impl Machine<'_> {
         let promoted = traffic
             .sole_revision()
             .is_some_and(|sole| plan.canary_revision.as_ref() == Some(sole));
+        // serin lets a route float only on deletion, and only to the revision that was stable.
+        let promoted =
+            promoted || (self.target.written_by_serin && traffic.floating_share() > Percent::NONE);
         let Some(seed) = plan
             .stable_revision
             .as_ref()

@@ -16,6 +16,7 @@ type Refusal = String;
 impl Machine<'_> {
     /// Carries out the controls that name the current rollout, which may begin another.
     pub(super) fn take_controls(&mut self, mut run: Option<Run>) -> Option<Run> {
+        let mut held_back_by = None;
         for control in self.draft.input.controls {
             let record = run
                 .as_ref()
@@ -25,10 +26,17 @@ impl Machine<'_> {
                 continue;
             }
             let verb = control.verb;
-            let result = match &mut run {
-                Some(run) => self.steer(run, verb).map(|()| None),
-                None => self.reopen(verb).map(Some),
+            let result = match (&mut run, held_back_by) {
+                // Which was asked last is not known, so the careful one wins.
+                (_, Some(careful)) if verb == Verb::Promote => {
+                    Err(format!("`serin {careful}` was asked for as well"))
+                }
+                (Some(run), _) => self.steer(run, verb).map(|()| None),
+                (None, _) => self.reopen(verb).map(Some),
             };
+            if result.is_ok() && matches!(verb, Verb::Abort | Verb::Undo | Verb::Pause) {
+                held_back_by = Some(verb);
+            }
             let refusal = result.as_ref().err().cloned();
             match &refusal {
                 None => self.draft.announce(
@@ -176,6 +184,14 @@ impl Machine<'_> {
                 Ok(run)
             }
             Verb::Undo => {
+                // Someone who races a rollback must not take the good stable away as well.
+                let promoted = self
+                    .draft
+                    .last_record()
+                    .map(|record| &record.canary_revision);
+                if let Some(canary) = promoted.filter(|&canary| *canary != stable) {
+                    return Err(format!("{canary} has already been taken back"));
+                }
                 let previous = self
                     .held
                     .previous_stable

@@ -7,11 +7,14 @@ use super::draft::shortened;
 use super::machine::Machine;
 use super::run::Run;
 use crate::analysis::{self, Blame, FaultKind, Judgement, Verdict};
-use crate::api::{Ending, Phase, Reason, Stage};
-use crate::traffic::Percent;
+use crate::api::{Ending, InvalidSpec, Phase, Reason, Stage};
+use crate::traffic::{Percent, Traffic};
 
 /// Stands in for the interval when the spec is invalid.
 const FALLBACK_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Time to mend a bad edit before it costs the rollout.
+const INVALID_SPEC_PATIENCE: Duration = Duration::from_secs(600);
 
 impl Machine<'_> {
     /// Begins a rollback if anything calls for one. Pauses and gates do not hold this up.
@@ -20,13 +23,16 @@ impl Machine<'_> {
         if stage == Stage::RollingBack {
             return;
         }
-        if let Ok(plan) = self.draft.input.plan {
+        let plan = self.draft.input.plan.ok();
+        if self.canary_is_down(run) {
+            let position = plan.map_or(String::new(), |plan| run.position(plan) + ": ");
+            let message = position + &self.ailment(&run.canary);
+            return self.begin_rollback(run, Phase::Failed, Reason::CanaryUnhealthy, message);
+        }
+        let is_forced = stage == Stage::Promoting && run.progress.unjudged;
+        if let Some(plan) = plan {
             let position = run.position(plan);
-            if self.canary_is_down(run) {
-                let message = format!("{position}: {}", self.ailment(&run.canary));
-                return self.begin_rollback(run, Phase::Failed, Reason::CanaryUnhealthy, message);
-            }
-            if let Some(judgement) = judgement.filter(|_| stage != Stage::Promoting)
+            if let Some(judgement) = judgement.filter(|_| !is_forced)
                 && let Verdict::Fail(fault) = judgement.verdict
             {
                 let reason = match fault.kind {
@@ -51,6 +57,14 @@ impl Machine<'_> {
                 Reason::ConfigDeleted,
                 "the CanaryConfig is being deleted".to_owned(),
             ),
+            // A hotfix that was given everything keeps it while it starts.
+            Some(next)
+                if self.handed_to(run) == Some(next)
+                    && !self.is_gone(next)
+                    && !self.target.can_serve(next) =>
+            {
+                return;
+            }
             Some(next) => (
                 Reason::Superseded,
                 format!("{next} has taken the place of {}", run.canary),
@@ -69,6 +83,31 @@ impl Machine<'_> {
             );
         }
         self.begin_rollback(run, Phase::Aborted, reason, message);
+    }
+
+    /// Takes no step and judges nothing, and so does not leave the canary serving for long.
+    pub(super) fn hold_invalid(&mut self, run: &mut Run, invalid: &InvalidSpec) {
+        if self.draft.input.status.reason != Some(Reason::InvalidSpec) {
+            run.progress.iteration_ends_at = self.draft.now + INVALID_SPEC_PATIENCE;
+        }
+        let deadline = run.progress.iteration_ends_at;
+        self.draft.wake_at(deadline);
+        if self.draft.now >= deadline
+            && run.progress.share > Percent::NONE
+            && !run.is_held_for(Reason::TrafficOverridden)
+        {
+            let message = format!(
+                "{} could not be judged, since the spec stayed invalid: {invalid}",
+                run.canary
+            );
+            return self.begin_rollback(run, Phase::Aborted, Reason::InvalidSpec, message);
+        }
+        self.guard(&run.stable, &run.stable, Some(&run.canary));
+        let limit = run.progress.share.min(self.actual_share(&run.canary));
+        if self.traffic.share(&run.canary) != limit && self.target.can_serve(&run.stable) {
+            self.give_share(run, limit);
+        }
+        self.draft.report_invalid(invalid);
     }
 
     /// A canary that is down yields no metrics, so only the platform can say so.
@@ -144,7 +183,11 @@ impl Machine<'_> {
             if let Some(tag) = &run.progress.tag {
                 self.edit_traffic(|traffic| traffic.untagged(&canary, tag));
             }
-            self.park_blockers(&canary, Some(&stable));
+            // A forced promotion is the way out when revisions are dead, so their idle entries go too.
+            let is_forced = run.progress.unjudged;
+            self.park_blockers(&canary, |entry| {
+                entry.revision() == Some(&stable) || (is_forced && entry.percent == Percent::NONE)
+            });
             self.draft.decision.urgent = false;
             run.progress.share = self.traffic.share(&canary);
             self.draft.status.canary_weight = Percent::ALL;
@@ -207,7 +250,8 @@ impl Machine<'_> {
         let had_share =
             run.progress.share.max(run.progress.known_share) > Percent::NONE || has_served;
         if had_share || !self.is_written() {
-            self.park_blockers(&stable, None);
+            self.park_blockers(&stable, |_| true);
+            self.edit_traffic(Traffic::merged);
         }
         self.draft.decision.urgent = !self.is_written();
 

@@ -83,6 +83,9 @@ impl Machine<'_> {
         if self.awaits_approval(run, plan) {
             return self.report_approval(run, plan, evidence);
         }
+        if !self.is_confirmed() {
+            return self.wait(run, plan, Reason::ShiftingTraffic, self.confirmation_gap());
+        }
         let next = plan.step_after(run.progress.weight);
         let is_clear = match next {
             Some(step) => self.clears_step_gates(run, plan, step),

@@ -1,8 +1,9 @@
 //! Sharing the route with other writers, and with entries that would freeze it.
 
-use super::Routing;
 use super::machine::Machine;
 use super::run::Run;
+use super::{Health, Routing};
+use crate::analysis;
 use crate::api::{Hold, Phase, Reason, Stage};
 use crate::traffic::{Entry, Percent, RevisionName, Spelling};
 
@@ -144,11 +145,15 @@ impl Machine<'_> {
             progress.known_share = progress.share;
             if progress.stage == Stage::Promoting {
                 progress.ending = None;
-                progress.stage = if progress.ledger.is_some() {
-                    Stage::Measuring
-                } else {
+                progress.stage = if run.record.steps.is_empty() {
                     Stage::Starting
+                } else {
+                    Stage::Measuring
                 };
+            }
+            // A canary that is given traffic before its first step is judged all the same.
+            if progress.share > Percent::NONE && progress.ledger.is_none() {
+                progress.ledger = Some(analysis::open(self.draft.now));
             }
         } else if actual == progress.share {
             run.progress.known_share = actual;
@@ -176,16 +181,14 @@ impl Machine<'_> {
     }
 
     /// Removes entries whose revisions cannot serve, since even at 0 % one would freeze the route.
-    pub(super) fn park_blockers(&mut self, heir: &RevisionName, only: Option<&RevisionName>) {
+    pub(super) fn park_blockers(&mut self, heir: &RevisionName, may_go: impl Fn(&Entry) -> bool) {
         let target = self.target;
         if target.routing != Routing::Revisions || !target.can_serve(heir) {
             return;
         }
         let blocks = |entry: &Entry| {
             let revision = entry.revision().or(target.latest_ready.as_ref());
-            revision.is_some_and(|revision| {
-                !target.can_serve(revision) && only.is_none_or(|only| only == revision)
-            })
+            revision.is_some_and(|revision| !target.can_serve(revision)) && may_go(entry)
         };
         let (traffic, removed) = std::mem::take(&mut self.traffic).without(heir, blocks);
         self.traffic = traffic;
@@ -207,8 +210,39 @@ impl Machine<'_> {
         }
     }
 
-    /// Puts parked entries back. One is forgotten only once the route is seen to have it.
-    pub(super) fn restore_parked(&mut self, stable: &RevisionName) {
+    /// Keeps what is left of an earlier rollout's failed revisions from freezing the next one.
+    pub(super) fn park_leftovers(&mut self, run: &Run) {
+        let is_leftover = |revision: &&RevisionName| {
+            let has_failed = matches!(
+                self.target.revision(revision).map(|found| &found.health),
+                None | Some(Health::Failed(_))
+            );
+            let mut history = self.draft.status.history.iter();
+            has_failed
+                && **revision != run.canary
+                && history.any(|record| {
+                    record.canary_revision == **revision
+                        || record.stable_revision.as_ref() == Some(revision)
+                })
+        };
+        let leftovers: Vec<&RevisionName> = self
+            .target
+            .traffic
+            .revisions()
+            .filter(is_leftover)
+            .collect();
+        if !leftovers.is_empty() {
+            self.park_blockers(&run.stable, |entry| {
+                entry.percent == Percent::NONE
+                    && entry
+                        .revision()
+                        .is_some_and(|revision| leftovers.contains(&revision))
+            });
+        }
+    }
+
+    /// Puts parked entries of up to `largest` back. One is forgotten only once the route is seen to have it.
+    pub(super) fn restore_parked(&mut self, stable: &RevisionName, largest: Percent) {
         let target = self.target;
         for stored in std::mem::take(&mut self.held.parked) {
             let Ok(mut entry) = Entry::try_from(&stored) else {
@@ -219,7 +253,7 @@ impl Machine<'_> {
             if is_ready && target.traffic.has_place_of(&entry) {
                 continue;
             }
-            if is_ready {
+            if is_ready && entry.percent <= largest {
                 let limit = entry.revision().map_or(Some(Percent::NONE), |revision| {
                     self.unearned_limit(revision, stable)
                 });

@@ -86,6 +86,8 @@ pub struct Target {
     pub latest_serving: Option<RevisionName>,
     /// Who last wrote `traffic`, if it was not serin.
     pub writer: Option<String>,
+    /// Whether `traffic` is known to be as serin wrote it.
+    pub written_by_serin: bool,
     pub tag_urls: Vec<(Tag, String)>,
 }
 
@@ -112,6 +114,7 @@ impl Target {
             latest_serving: None,
             revisions,
             writer: None,
+            written_by_serin: false,
             tag_urls: Vec::new(),
         }
     }

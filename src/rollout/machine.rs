@@ -76,7 +76,7 @@ impl<'a> Machine<'a> {
         if !run.is_over() && run.progress.ending.is_none() {
             match self.draft.input.plan {
                 Ok(plan) => self.step(&mut run, plan, judgement.as_ref()),
-                Err(invalid) => self.draft.report_invalid(invalid),
+                Err(invalid) => self.hold_invalid(&mut run, invalid),
             }
         }
         if !run.is_over() && run.progress.stage == Stage::Promoting {
@@ -184,6 +184,12 @@ impl<'a> Machine<'a> {
             0
         };
         Percent::saturating(traffic.share(revision).get() + floating)
+    }
+
+    /// Whether `revision` cannot serve, and is not merely starting.
+    pub fn is_gone(&self, revision: &RevisionName) -> bool {
+        let health = self.target.revision(revision).map(|found| &found.health);
+        !matches!(health, Some(Health::Ready | Health::Starting(_)))
     }
 
     /// Why `revision` cannot serve, as in "shop-2 is starting (Deploying)".

@@ -67,5 +67,9 @@ pub fn decide(input: &Input<'_>) -> Decision {
 /// An old copy of the route would look like someone else's write.
 fn is_older_than_status(target: &Target, input: &Input<'_>) -> bool {
     let held = input.status.target.as_ref();
-    held.is_some_and(|held| held.uid == target.uid && target.generation < held.generation)
+    let is_overdue = input
+        .deleted_at
+        .is_some_and(|at| input.now >= at + rest::DELETION_PATIENCE);
+    !is_overdue
+        && held.is_some_and(|held| held.uid == target.uid && target.generation < held.generation)
 }

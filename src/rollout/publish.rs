@@ -13,6 +13,8 @@ use crate::traffic::Percent;
 
 /// A paused rollout writes only to keep short the evidence that a restart must read again.
 const PAUSED_REFRESH: Duration = Duration::from_secs(300);
+/// Counts that are not in status are kept in memory, and read again after a restart.
+const LONGEST_REFRESH: Duration = Duration::from_secs(1_800);
 /// A step at least this long shows its counts halfway, or people would see none before it passed.
 const LONG_STEP: Duration = Duration::from_secs(60);
 
@@ -59,9 +61,9 @@ impl Draft<'_> {
             .map_or(PAUSED_REFRESH, |plan| plan.step_at(weight).interval);
         let is_stuck = self.status.reason == Some(Reason::StableUnavailable);
         if is_stuck || self.status.phase == Some(Phase::Paused) {
-            interval.max(PAUSED_REFRESH)
+            interval.clamp(PAUSED_REFRESH, LONGEST_REFRESH)
         } else {
-            interval
+            interval.min(LONGEST_REFRESH)
         }
     }
 

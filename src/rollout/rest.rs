@@ -9,13 +9,17 @@ use crate::api::{Phase, Reason};
 use crate::traffic::{Percent, RevisionName};
 
 /// How long a deletion waits for a platform that does not confirm what was written.
-const DELETION_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const DELETION_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Machine<'_> {
     /// Looks after the route, and returns the rollout that a new revision starts.
     pub(super) fn rest(&mut self) -> Option<Run> {
         if let (Err(invalid), false) = (self.draft.input.plan, self.is_deleting()) {
             self.draft.report_invalid(invalid);
+            let stable = self.draft.status.stable_revision.clone()?;
+            if self.target.traffic.sole_revision().is_none() {
+                self.guard(&stable, &stable, None);
+            }
             return None;
         }
         self.follow_decision();
@@ -25,7 +29,7 @@ impl Machine<'_> {
             self.let_go(&stable);
             return None;
         }
-        self.restore_parked(&stable);
+        self.restore_parked(&stable, Percent::ALL);
         if let Some(candidate) = self.new_candidate() {
             self.held.last_candidate = Some(candidate.clone());
             if *candidate != stable {
@@ -64,10 +68,19 @@ impl Machine<'_> {
             return;
         };
         let traffic = &self.target.traffic;
-        if traffic.share(&stable) > Percent::NONE || traffic.floating_share() > Percent::NONE {
+        let floats = traffic.floating_share() > Percent::NONE;
+        if traffic.share(&stable) > Percent::NONE || (floats && !self.is_gone(&stable)) {
             return;
         }
         let chosen = match traffic.sole_revision() {
+            // Nothing can be pinned to a stable that is gone, and an unpinned route is unguarded.
+            None if floats => match self
+                .busiest_revision(None)
+                .filter(|busiest| self.target.can_serve(busiest))
+            {
+                Some(busiest) => busiest,
+                None => return,
+            },
             Some(sole) if self.is_own_late_write(sole) => return,
             Some(sole) => sole.clone(),
             // Shares that were not earned go back to stable, which then has traffic again.
@@ -114,7 +127,7 @@ impl Machine<'_> {
             .filter(|&(phase, _)| phase == Phase::Failed);
         let mut message = match &self.target.writer {
             Some(writer) => {
-                format!("{writer} gave {chosen} the traffic by name, so it is now stable, unjudged")
+                format!("{writer} gave {chosen} the traffic, so it is now stable, unjudged")
             }
             None => {
                 format!("{chosen} has been left with the traffic, so it is now stable, unjudged")
@@ -151,6 +164,12 @@ impl Machine<'_> {
             last.and_then(|record| Some((record, record.phase.zip(record.reason)?)))
         else {
             self.draft.status.canary_weight = Percent::NONE;
+            if self.is_gone(&stable) {
+                let message = format!("stable {}", self.ailment(&stable));
+                return self
+                    .draft
+                    .report(Phase::Idle, Reason::StableUnavailable, message);
+            }
             let message = format!("{stable} is stable; waiting for a new revision");
             return self
                 .draft
@@ -186,7 +205,7 @@ impl Machine<'_> {
         if is_latest && target.traffic.floating_share() > Percent::NONE {
             return;
         }
-        self.restore_parked(stable);
+        self.restore_parked(stable, Percent::ALL);
         self.guard(stable, stable, None);
         // Until the platform has caught up, a newer revision may be on its way.
         if is_latest && target.unconfirmed.is_none() {

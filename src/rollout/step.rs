@@ -1,19 +1,35 @@
 //! Going forward: keeping the split, timing a step, and taking the next one.
 
-use super::Milestone;
+use std::time::Duration;
+
 use super::machine::Machine;
 use super::run::Run;
-use crate::analysis::{self, Doubt, Judgement, Verdict};
+use super::{Milestone, Routing};
+use crate::analysis::{self, Doubt, Judgement, Metrics, Verdict};
 use crate::api::{
     Counts, Gate, Hold, OnInconclusive, Phase, Plan, Reason, Stage, Step, StepOutcome, StepRecord,
 };
 use crate::traffic::Percent;
 
+/// Prometheus itself forgets a series that has been silent for this long.
+const LONGEST_SCRAPE: Duration = Duration::from_secs(300);
+
 impl Machine<'_> {
     pub(super) fn step(&mut self, run: &mut Run, plan: &Plan, judgement: Option<&Judgement>) {
-        if self.was_waiting() {
-            run.restart_bound(self.draft.now, plan);
+        if !self.was_waiting() {
+            return self.go_forward(run, plan, judgement);
         }
+        let bound = (run.progress.iterations, run.progress.iteration_ends_at);
+        run.restart_bound(self.draft.now, plan);
+        self.go_forward(run, plan, judgement);
+        // The bound starts again only when the wait ends, or status would change for ever.
+        let (stored, next) = (self.draft.input.status, &self.draft.status);
+        if (stored.phase, stored.reason) == (next.phase, next.reason) {
+            (run.progress.iterations, run.progress.iteration_ends_at) = bound;
+        }
+    }
+
+    fn go_forward(&mut self, run: &mut Run, plan: &Plan, judgement: Option<&Judgement>) {
         self.keep_split(run);
         self.hold_scales(run, plan);
         if run.progress.stage == Stage::Shifting
@@ -31,7 +47,11 @@ impl Machine<'_> {
                     .report(Phase::Progressing, Reason::CollectingEvidence, message);
             }
         }
-        if let Some((reason, message)) = self.pause(run, plan) {
+        if let Some((reason, mut message)) = self.pause(run, plan) {
+            if let Metrics::Unavailable(cause) = self.draft.input.metrics {
+                message +=
+                    &format!(". It is not being judged: the metrics cannot be read: {cause}");
+            }
             return self.draft.report(
                 Phase::Paused,
                 reason,
@@ -88,7 +108,11 @@ impl Machine<'_> {
         self.draft.status.canary_url = url.map(|(_, url)| url.clone());
         if self.target.can_serve(stable) {
             self.guard(stable, stable, Some(canary));
-            if self.traffic.share(canary) > progress.share.max(progress.known_share) {
+            // When someone lowers one rule of a route, the others follow it down, which undoes nothing.
+            let follows_down = overridden && self.target.routing == Routing::Backends;
+            if self.traffic.share(canary) > progress.share.max(progress.known_share)
+                && !follows_down
+            {
                 self.announce_undone(canary);
             }
             if progress.share == Percent::NONE && self.traffic.share(canary) > Percent::NONE {
@@ -101,6 +125,9 @@ impl Machine<'_> {
         }
         if overridden {
             self.draft.status.canary_weight = self.traffic.weight(stable, canary);
+        } else {
+            self.restore_parked(stable, Percent::NONE);
+            self.park_leftovers(run);
         }
     }
 
@@ -163,8 +190,21 @@ impl Machine<'_> {
             Verdict::Undecided(doubt) => doubt,
             Verdict::Fail(_) => return,
         };
-        let forgivable =
-            doubt.is_lack_of_requests() && plan.on_inconclusive == OnInconclusive::Advance;
+        if doubt != Doubt::Unread
+            && self.awaits_first_sample(run, plan)
+            && run.spend_time(self.draft.now, plan)
+        {
+            let message = format!(
+                "{}: waiting for fresh samples, since Prometheus scrapes less often than the interval; {evidence}",
+                run.position(plan)
+            );
+            return self
+                .draft
+                .report(Phase::Progressing, Reason::CollectingEvidence, message);
+        }
+        let forgivable = doubt.is_lack_of_requests()
+            && plan.on_inconclusive == OnInconclusive::Advance
+            && !is_silent_among_traffic(run, plan, judgement);
         if forgivable && (run.progress.gate.waived || run.spend_time(self.draft.now, plan)) {
             run.progress.gate.waived = true;
             return self.pass(run, plan, StepOutcome::Unjudged, &evidence);
@@ -184,6 +224,22 @@ impl Machine<'_> {
             Doubt::BaselineUnhealthy => Reason::BaselineUnhealthy,
         };
         self.wait(run, plan, reason, evidence);
+    }
+
+    /// The bound must not end a step whose interval Prometheus has not yet had a chance to show.
+    fn awaits_first_sample(&self, run: &Run, plan: &Plan) -> bool {
+        let (Metrics::Read(reading), Some(start)) =
+            (self.draft.input.metrics, run.step_started_at())
+        else {
+            return false;
+        };
+        let newest = reading
+            .requests
+            .canary
+            .sampled_until
+            .max(reading.requests.stable.sampled_until);
+        let end = start + plan.step_at(run.progress.weight).interval;
+        newest.is_some_and(|newest| newest < end) && self.draft.now < end + LONGEST_SCRAPE
     }
 
     /// Reports what the step is waiting for, and gives up on it at the bound.
@@ -264,4 +320,17 @@ impl Machine<'_> {
         self.draft
             .report(Phase::Progressing, Reason::ShiftingTraffic, message);
     }
+}
+
+/// Whether stable's requests show that the canary should have had plenty. That is a canary that
+/// hangs or is not scraped, not a quiet service.
+fn is_silent_among_traffic(run: &Run, plan: &Plan, judgement: &Judgement) -> bool {
+    let weight = u64::from(run.progress.weight.get());
+    let due = judgement
+        .step_stable
+        .requests
+        .saturating_mul(weight)
+        .checked_div(100 - weight);
+    let least = plan.criteria.min_requests;
+    judgement.step_canary.requests < least && due.is_some_and(|due| due >= (5 * least).max(30))
 }

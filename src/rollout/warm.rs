@@ -18,12 +18,14 @@ impl Machine<'_> {
         else {
             return;
         };
-        // Stable scales past what is held only when the load has grown.
+        // A revision scales past what is held only when the load has grown.
+        let grown = Some(canary.ready_replicas).filter(|&ready| Some(ready) > canary.min_scale);
         let full = run
             .progress
             .full_scale
             .unwrap_or(1)
-            .max(stable.ready_replicas);
+            .max(stable.ready_replicas)
+            .max(grown.unwrap_or(0));
         run.progress.full_scale = Some(full);
         let weight = plan
             .step_after(run.progress.weight)

@@ -124,6 +124,19 @@ impl Traffic {
         self
     }
 
+    /// Joins untagged entries with one destination, which Knative routes but never confirms.
+    #[must_use]
+    pub fn merged(mut self) -> Self {
+        for index in (0..self.0.len()).rev() {
+            let first = self.position(self.0[index].revision(), self.0[index].tag.as_ref());
+            if let Some(first) = first.filter(|&first| first < index) {
+                let twin = self.0.remove(index);
+                self.add(first, twin.percent.get());
+            }
+        }
+        self
+    }
+
     /// Removes the entries that `is_blocking`, gives their shares to `heir`, and returns them.
     pub fn without(
         mut self,
@@ -192,15 +205,15 @@ impl Traffic {
         amount - left
     }
 
-    /// Adds to the untagged entry, else to the largest that carries traffic, else to a new one.
+    /// Adds to the untagged entry, else to the largest, else to a new one.
     fn give(&mut self, revision: &RevisionName, amount: u32) {
         if amount == 0 {
             return;
         }
-        let carrying = (0..self.0.len()).filter(|&index| {
-            self.0[index].revision() == Some(revision) && self.0[index].percent > Percent::NONE
-        });
-        let largest = carrying.max_by_key(|&index| self.0[index].percent);
+        let own = (0..self.0.len())
+            .rev()
+            .filter(|&index| self.0[index].revision() == Some(revision));
+        let largest = own.max_by_key(|&index| self.0[index].percent);
         match self.position(Some(revision), None).or(largest) {
             Some(index) => self.add(index, amount),
             None => self

@@ -139,3 +139,41 @@ fn undo_returns_to_the_previous_stable_only_if_it_can_serve() {
     world.expect(Phase::Aborted, Reason::Undone, "v1=100");
     assert_eq!(world.status.stable_revision, Some(name("v1")));
 }
+
+#[test]
+fn abort_beats_a_promote_that_arrives_with_it() {
+    let mut world = World::at_weight(json!({}), 10);
+    world.ask(Verb::Abort);
+    assert!(
+        world
+            .control(Verb::Promote)
+            .unwrap()
+            .contains("serin abort")
+    );
+    world.expect(Phase::Aborted, Reason::AbortedByUser, "v1=100");
+}
+
+#[test]
+fn an_undo_that_races_a_rollback_goes_no_further_back() {
+    let mut world = World::at_weight(json!({}), 10);
+    world.run_to_the_end();
+    world.push("v3", Health::Ready);
+    world.set_failure_percent("v3", 100);
+    world.run_to_the_end();
+    assert!(
+        world
+            .control(Verb::Undo)
+            .unwrap()
+            .contains("already been taken back")
+    );
+    world.expect(Phase::Failed, Reason::FailureRateExceeded, "v2=100");
+}
+
+#[test]
+fn a_pause_says_when_it_is_blind() {
+    let mut world = World::at_weight(json!({}), 50);
+    world.control(Verb::Pause);
+    world.prometheus_is_up = false;
+    world.run_for(300);
+    world.expect_message("503");
+}

@@ -161,3 +161,11 @@ fn scales_are_restored_when_warm_up_is_turned_off_or_the_config_is_deleted() {
         assert_eq!(world.status.capacity, None);
     }
 }
+
+#[test]
+fn warm_up_follows_load_that_grows_late() {
+    let mut world = World::at_weight(json!({"warmUp": true}), 90);
+    world.revision("v2").ready_replicas = 20;
+    world.reconcile();
+    assert_eq!(world.revision("v1").min_scale, Some(20));
+}

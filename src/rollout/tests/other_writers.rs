@@ -196,3 +196,87 @@ fn a_config_that_is_created_again_starts_over_but_undoes_no_promotion() {
     world.status = CanaryConfigStatus::default();
     world.expect(Phase::Idle, Reason::AwaitingRevision, "v2=100");
 }
+
+#[test]
+fn a_canary_that_is_given_everything_before_its_first_step_is_judged() {
+    let mut world = World::idle(json!({}));
+    world.push("v2", Health::Starting("Deploying".to_owned()));
+    world.reconcile();
+    world.someone_writes("v2=100");
+    world.set_health("v2", Health::Ready);
+    world.set_failure_percent("v2", 100);
+    world.run_to_the_end();
+    world.expect(Phase::Failed, Reason::FailureRateExceeded, "v1=100");
+}
+
+#[test]
+fn a_hotfix_that_is_given_everything_in_mid_rollout_keeps_it() {
+    let mut world = World::at_weight(json!({}), 20);
+    world.push("v3", Health::Starting("Deploying".to_owned()));
+    world.someone_writes("v3=100");
+    world.expect(Phase::Paused, Reason::TrafficOverridden, "v3=100");
+    world.set_health("v3", Health::Ready);
+    world.expect(Phase::Idle, Reason::AwaitingRevision, "v3=100");
+}
+
+#[test]
+fn deleting_the_config_and_applying_it_again_undoes_no_promotion() {
+    let mut world = World::at_weight(json!({"stableRevision": "v1"}), 10);
+    world.run_to_the_end();
+    world.deleted_at = Some(world.now);
+    world.expect(Phase::Succeeded, Reason::Promoted, "@latest=100");
+    (world.deleted_at, world.released, world.status) = (None, false, CanaryConfigStatus::default());
+    world.expect(Phase::Idle, Reason::AwaitingRevision, "v2=100");
+}
+
+#[test]
+fn a_stable_that_does_not_exist_is_reported_and_leaves_nothing_floating() {
+    let mut world = World::idle(json!({}));
+    world.someone_writes("typo=100");
+    world.expect(Phase::Idle, Reason::StableUnavailable, "typo=100");
+    world.someone_writes("@latest=100");
+    world.expect(Phase::Idle, Reason::AwaitingRevision, "v1=100");
+}
+
+#[test]
+fn a_users_tag_on_a_revision_that_never_started_does_not_block_the_next() {
+    let mut world = World::idle(json!({}));
+    world.push("v2", Health::Starting("Deploying".to_owned()));
+    world.someone_writes("v1=100 v2#preview=0");
+    world.reconcile();
+    world.crash("v2");
+    world.reconcile();
+    world.push("v3", Health::Ready);
+    world.expect(
+        Phase::Progressing,
+        Reason::CollectingEvidence,
+        "v1=90 v3=10",
+    );
+}
+
+#[test]
+fn a_users_tag_on_the_next_revision_is_there_during_its_rollout() {
+    let mut world = World::at_weight(json!({}), 20);
+    world.push("v3", Health::Starting("Deploying".to_owned()));
+    world.someone_writes("v1=80 v2=20 v3#preview=0");
+    world.reconcile();
+    world.set_health("v3", Health::Ready);
+    world.expect(
+        Phase::Progressing,
+        Reason::CollectingEvidence,
+        "v1=90 v3#preview=0 v3=10",
+    );
+}
+
+#[test]
+fn no_step_is_taken_while_the_route_lags() {
+    let mut world = World::at_weight(json!({}), 10);
+    world.platform_confirms = false;
+    world.someone_writes("v1=90 v2=10 v1#live=0");
+    world.run_for(180);
+    world.expect(
+        Phase::Progressing,
+        Reason::ShiftingTraffic,
+        "v1=90 v2=10 v1#live=0",
+    );
+}

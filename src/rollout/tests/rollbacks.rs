@@ -176,3 +176,74 @@ fn nothing_blocks_a_deletion_for_long() {
         assert!(world.target.traffic.share(&name("v2")).get() <= 30);
     }
 }
+
+#[test]
+fn our_tag_on_a_dead_canary_does_not_block_the_fix() {
+    let mut world = World::at_weight(json!({"tag": "canary"}), 30);
+    world.crash("v1");
+    world.crash("v2");
+    world.reconcile();
+    world.push("v3", Health::Ready);
+    world.reconcile();
+    assert_eq!(world.control(Verb::Promote), None);
+    world.expect(Phase::Succeeded, Reason::PromotedUnjudged, "v3=100");
+}
+
+#[test]
+fn a_stable_that_died_at_the_last_step_does_not_block_the_fix() {
+    let mut world = World::at_weight(json!({}), 100);
+    world.crash("v1");
+    world.set_failure_percent("v2", 100);
+    world.run_for(30);
+    world.push("v3", Health::Ready);
+    world.run_to_the_end();
+    world.expect(Phase::Succeeded, Reason::Promoted, "v3=100");
+}
+
+#[test]
+fn a_canary_that_fails_while_its_promotion_is_unconfirmed_is_pulled() {
+    let mut world = World::at_weight(json!({}), 100);
+    world.platform_confirms = false;
+    world.run_for(65);
+    world.set_failure_percent("v2", 100);
+    world.run_for(10);
+    world.expect(Phase::RollingBack, Reason::FailureRateExceeded, "v1=100");
+}
+
+#[test]
+fn an_invalid_spec_leaves_no_canary_crashed_or_unjudged_for_long() {
+    let mut crashed = World::at_weight(json!({}), 50);
+    crashed.edit(json!({"interval": "2y"}));
+    crashed.crash("v2");
+    crashed.expect(Phase::Pending, Reason::InvalidSpec, "v1=100");
+    assert_eq!(crashed.record().reason, Some(Reason::CanaryUnhealthy));
+
+    let mut unjudged = World::at_weight(json!({}), 50);
+    unjudged.edit(json!({"interval": "2y"}));
+    unjudged.someone_writes("@latest=100");
+    unjudged.run_for(595);
+    unjudged.expect(Phase::Pending, Reason::InvalidSpec, "v1=50 v2=50");
+    unjudged.run_for(5);
+    unjudged.expect(Phase::Pending, Reason::InvalidSpec, "v1=100");
+    assert_eq!(unjudged.record().phase, Some(Phase::Aborted));
+}
+
+#[test]
+fn a_rollback_from_the_last_step_restores_a_tagged_stable() {
+    let mut world = World::declared(
+        json!({"weightIncrement": 100}),
+        &["v1", "v2"],
+        "v1#prod=100",
+    );
+    world.reconcile();
+    world.control(Verb::Abort);
+    world.expect(Phase::Aborted, Reason::AbortedByUser, "v1#prod=100");
+}
+
+#[test]
+fn a_rollback_joins_twin_entries_that_knative_would_never_confirm() {
+    let mut world = World::at_weight(json!({}), 20);
+    world.someone_writes("v1=40 v1=40 v2=20");
+    world.control(Verb::Abort);
+    world.expect(Phase::Aborted, Reason::AbortedByUser, "v1=100");
+}

@@ -296,7 +296,7 @@ fn an_edit_in_mid_rollout_never_jumps_the_weight() {
 fn an_invalid_spec_moves_nothing_and_loses_nothing() {
     let mut world = World::at_weight(json!({}), 20);
     world.edit(json!({"interval": "soon"}));
-    world.run_for(3_600);
+    world.run_for(300);
     world.expect(Phase::Pending, Reason::InvalidSpec, "v1=80 v2=20");
     world.expect_message("spec.interval");
     world.edit(json!({"interval": "1m"}));
@@ -365,4 +365,38 @@ fn a_backend_without_endpoints_waits_before_traffic_and_fails_after() {
     );
     world.set_health("v2", empty);
     world.expect(Phase::Failed, Reason::CanaryUnhealthy, "v1=100");
+}
+
+#[test]
+fn advance_does_not_let_the_silent_canary_of_a_busy_service_through() {
+    let mut world = World::at_weight(json!({"onInconclusive": "Advance", "maxIterations": 2}), 10);
+    world.workloads.remove(&name("v2"));
+    world.run_to_the_end();
+    world.expect(Phase::Aborted, Reason::MaxIterationsReached, "v1=100");
+}
+
+#[test]
+fn a_bound_shorter_than_the_scrape_waits_for_a_sample() {
+    let mut world = World::at_weight(json!({"interval": "1s", "maxIterations": 3}), 20);
+    for _ in 0..4 {
+        world.now += std::time::Duration::from_secs(1);
+        world.reconcile();
+    }
+    world.expect(
+        Phase::Progressing,
+        Reason::CollectingEvidence,
+        "v1=80 v2=20",
+    );
+    world.expect_message("waiting for fresh samples");
+    world.run_to_the_end();
+    world.expect(Phase::Succeeded, Reason::Promoted, "v2=100");
+}
+
+#[test]
+fn waiting_for_a_revision_writes_nothing() {
+    let mut world = World::idle(json!({"interval": "2s", "canaryRevision": "v9"}));
+    world.run_for(5);
+    let before = world.status_writes;
+    world.run_for(600);
+    assert_eq!(world.status_writes, before);
 }

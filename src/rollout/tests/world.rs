@@ -159,6 +159,7 @@ impl World {
             self.target.traffic = traffic;
             self.target.generation += 1;
             self.target.writer = writer.map(str::to_owned);
+            self.target.written_by_serin = writer.is_none();
             self.target.unconfirmed = Some("OutOfDate".to_owned());
             self.route();
         }
@@ -176,7 +177,12 @@ impl World {
             && !named.all(|revision| revision.is_some_and(|revision| target.can_serve(revision)))
         {
             target.unconfirmed = Some("RevisionMissing".to_owned());
-        } else if self.platform_confirms {
+        } else if !self.platform_confirms {
+            target.unconfirmed = target
+                .unconfirmed
+                .take()
+                .map(|_| "IngressNotConfigured".to_owned());
+        } else {
             target.unconfirmed = None;
             target.latest_serving = target
                 .latest_ready

@@ -32,6 +32,7 @@ pub(super) struct Service {
     latest_ready: Option<RevisionName>,
     latest_serving: Option<RevisionName>,
     writer: Option<String>,
+    written_by_serin: bool,
     tag_urls: Vec<(Tag, String)>,
 }
 
@@ -96,6 +97,10 @@ impl Watched for Service {
             latest_ready: status.latest_ready_revision_name.parse().ok(),
             latest_serving: serving.and_then(|entry| entry.revision_name.parse().ok()),
             writer: writer(&metadata),
+            written_by_serin: metadata
+                .managers_of("traffic")
+                .iter()
+                .any(|manager| manager == Patch::MANAGER),
             tag_urls: tag_urls
                 .filter_map(|entry| Some((entry.tag.parse().ok()?, entry.url.clone())))
                 .collect(),
@@ -118,7 +123,12 @@ impl Service {
                 "spec.traffic of Service {name} is not valid: {error}"
             ))
         })?;
-        revisions.retain(|revision| revision.service_uid.as_deref() == Some(&self.uid));
+        revisions.retain(|revision| {
+            revision
+                .service_uid
+                .as_deref()
+                .is_none_or(|uid| uid == self.uid)
+        });
         revisions.sort_by_key(|revision| revision.configuration_generation);
         let mut revisions: Vec<_> = revisions.iter().map(|own| own.seen.clone()).collect();
         // The watch of Revisions can lag that of Services, and Knative remakes a missing latest.
@@ -140,6 +150,7 @@ impl Service {
             latest_ready: self.latest_ready.clone(),
             latest_serving: self.latest_serving.clone(),
             writer: self.writer.clone(),
+            written_by_serin: self.written_by_serin,
             tag_urls: self.tag_urls.clone(),
         })
     }
