@@ -15,7 +15,7 @@ use super::connection::{ClusterArgs, block_on, namespace_name};
 use super::manifest::read_destinations;
 use super::{Failure, Outcome};
 use crate::api::parse_duration;
-use crate::operator::{self, HostPattern, Policy, Settings};
+use crate::operator::{self, HostPattern, Policy, Scope, Selector, Settings};
 use crate::prometheus;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,6 +31,9 @@ pub(super) struct Args {
     /// A namespace to serve; may be repeated [default: all]
     #[arg(short, long, value_delimiter = ',', value_parser = namespace_name)]
     namespace: Vec<String>,
+    /// Serve only the CanaryConfigs with these labels, as in shard=a or 'shard in (a,b)'
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<Selector>,
     /// Also run Fission's CanaryConfigs, in place of its canary manager
     #[arg(long)]
     fission_configs: bool,
@@ -80,7 +83,7 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
         let settings = Settings {
             destinations: destinations.transpose()?.unwrap_or_default(),
             cluster: cluster.config().await?,
-            namespaces: args.namespace,
+            scope: Scope::new(args.namespace, args.selector.unwrap_or_default()),
             reader: prometheus::Reader::new(client),
             poll_interval: args.poll_interval,
             http_addr: args.http_addr,

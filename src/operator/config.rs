@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
+use super::sharing::Claim;
 use crate::api::{
-    CanaryConfigSpec, CanaryConfigStatus, Control, InvalidSpec, Plan, TargetRef, Time,
+    CanaryConfigSpec, CanaryConfigStatus, Control, InvalidSpec, Plan, Reason, TargetRef, Time,
 };
 use crate::rollout::Sighting;
 use crate::targets::{self, Edit, Kind, Lookup, Meta, Patch, Query, Watched, erase};
@@ -43,6 +44,9 @@ pub(super) struct Config {
     pub generation: i64,
     pub deleted_at: Option<Time>,
     pub controls: Vec<Control>,
+    pub labels: Box<[(Box<str>, Box<str>)]>,
+    /// The installation that serves it. A claim lapses when the labels no longer match it.
+    pub claim: Option<Box<Claim>>,
     pub plan: Result<Arc<Plan>, InvalidSpec>,
     /// The error names the field that cannot be read.
     pub status: Result<CanaryConfigStatus, String>,
@@ -84,13 +88,24 @@ impl Watched for Config {
             .map_err(|(field, message)| InvalidSpec::new(field, message))
             .and_then(|spec| Plan::try_from(&spec));
         let salvaged = plan.is_err().then(|| read::<Salvage>("spec", spec).ok());
+        let labels = metadata.labels.into_iter();
+        let labels: Box<[_]> = labels
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        let claim = metadata.annotations.get(Claim::ANNOTATION);
+        let claim = claim.and_then(|text| Claim::parse(text));
+        let status = read("status", status).map_err(|(field, why)| format!("{field}: {why}"));
         Ok(Self {
+            claim: claim
+                .filter(|it| it.selector.matches(&labels))
+                .map(Box::new),
+            labels,
             uid: metadata.uid.into(),
             generation: metadata.generation,
             deleted_at: metadata.deletion_timestamp,
             controls: Control::from_annotations(&metadata.annotations),
             plan: plan.map(Arc::new),
-            status: read("status", status).map_err(|(field, why)| format!("{field}: {why}")),
+            status: status.map(compact),
             salvaged_target: salvaged.flatten().map(|salvage| salvage.target_ref),
             created_at: metadata.creation_timestamp,
             name: metadata.name,
@@ -103,6 +118,16 @@ impl Watched for Config {
     fn parent(&self) -> Option<Arc<str>> {
         self.target().map(|target| claim(target).into())
     }
+}
+
+/// Parsing leaves room for four records of history, and steps to spare in each.
+fn compact(mut status: CanaryConfigStatus) -> CanaryConfigStatus {
+    status.history.shrink_to_fit();
+    status.conditions.shrink_to_fit();
+    for record in &mut status.history {
+        record.steps.shrink_to_fit();
+    }
+    status
 }
 
 pub(super) fn claim(target: &TargetRef) -> String {
@@ -155,8 +180,26 @@ impl Config {
         }
     }
 
+    /// Drops what only the installation that serves it reads.
+    pub fn abridge(&mut self) {
+        if let Ok(status) = &mut self.status {
+            (status.history, status.conditions) = (Vec::new(), Vec::new());
+            (status.message, status.analysis) = (String::new(), None);
+        }
+    }
+
     /// Looks for its target, unless another config has the better claim to it.
-    pub fn sight(&self, lookup: &Lookup, is_refused: impl Fn(&Self) -> bool) -> Sighting {
+    ///
+    /// Configs of two installations settle it through their finalizers. Each writes its own, waits
+    /// until the watch shows that write, and with it every earlier one, and then looks at the
+    /// other. At least one of them sees both. If that is the winner, it cannot know what the loser
+    /// has seen, and so waits until the loser has given way in its status.
+    pub fn sight(
+        &self,
+        lookup: &Lookup,
+        is_refused: impl Fn(&Self) -> bool,
+        is_ours: impl Fn(&Self) -> bool,
+    ) -> Sighting {
         let Some(query) = self.query() else {
             return Sighting::Missing("spec.targetRef cannot be read".to_owned());
         };
@@ -164,24 +207,42 @@ impl Config {
             Ok(claimants) => claimants,
             Err(unseen) => return unseen.into(),
         };
-        let live = claimants.into_iter().filter(|other| !other.is_released());
-        match live.min_by_key(|other| other.rank(is_refused(other))) {
-            Some(holder) if holder.uid != self.uid => Sighting::Conflict(format!(
-                "{} {} is held by CanaryConfig {}; delete one of the two configs",
-                query.target.kind, query.target.name, holder.name
-            )),
-            _ => targets::observe(lookup, &query),
+        if !self.holds_target() && lookup.is_ahead::<Self>(&self.name) {
+            return Sighting::Syncing;
         }
+        let rivals = claimants.into_iter().filter(|other| {
+            let is_served = is_ours(other) || other.has_finalizer() || other.holds_target();
+            other.uid != self.uid && !other.is_released() && is_served
+        });
+        let best = rivals
+            .clone()
+            .min_by_key(|other| other.rank(is_refused(other)));
+        let holder = best.filter(|best| best.rank(is_refused(best)) < self.rank(is_refused(self)));
+        let mut undecided = rivals.filter(|other| !is_ours(other) && !other.has_given_way());
+        let (rival, verb) = match (holder, undecided.next()) {
+            (Some(holder), _) => (holder, "held"),
+            (None, Some(other)) if !self.holds_target() => (other, "also wanted"),
+            _ => return targets::observe(lookup, &query),
+        };
+        Sighting::Conflict(format!(
+            "{} {} is {verb} by CanaryConfig {}; delete one of the two configs",
+            query.target.kind, query.target.name, rival.name
+        ))
+    }
+
+    fn has_given_way(&self) -> bool {
+        let reason = self.status.as_ref().ok().and_then(|status| status.reason);
+        matches!(reason, Some(Reason::TargetConflict | Reason::InvalidSpec))
     }
 
     /// The lowest wins. A finalizer marks a config that is about to hold, and an invalid config
     /// that holds nothing must not stand in the way of a valid one.
-    fn rank(&self, is_refused: bool) -> impl Ord {
-        let claim = (
+    fn rank(&self, is_refused: bool) -> ([bool; 3], Option<Time>, &str) {
+        let claim = [
             !self.holds_target(),
             self.plan.is_err() || is_refused,
             !self.has_finalizer(),
-        );
+        ];
         (claim, self.created_at, self.name.as_str())
     }
 
@@ -191,10 +252,19 @@ impl Config {
     }
 
     pub fn with_finalizer(&self, present: bool) -> Patch {
+        self.with_marks(present, None)
+    }
+
+    /// Also sets the claim's annotation, if a value is given for it.
+    pub fn with_marks(&self, finalizer: bool, claim: Option<Value>) -> Patch {
         let others = self.finalizers.iter().map(String::as_str);
         let others = others.filter(|name| *name != FINALIZER);
-        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
-        self.patch(Edit::Merge(json!({"metadata": {"finalizers": finalizers}})))
+        let finalizers: Vec<_> = others.chain(finalizer.then_some(FINALIZER)).collect();
+        let mut metadata = json!({"finalizers": finalizers});
+        if let Some(claim) = claim {
+            metadata["annotations"] = json!({Claim::ANNOTATION: claim});
+        }
+        self.patch(Edit::Merge(json!({"metadata": metadata})))
     }
 
     fn patch(&self, edit: Edit) -> Patch {

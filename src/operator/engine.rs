@@ -11,28 +11,29 @@ use chrono::Utc;
 use kube::Client;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use super::admission::Inquiry;
 use super::agenda::Agenda;
-use super::config::{Config, ConfigKey, FINALIZER};
+use super::config::{Config, ConfigKey};
 use super::events::Events;
 use super::hooks::{Answered, Hooks, Questions};
 use super::http::Probes;
 use super::job::{Job, Part, Report};
-use super::lanes::Lanes;
+use super::lanes::{Freedom, Lanes};
 use super::leadership::{Leadership, Term};
-use super::notify::{Notifier, Outbox};
+use super::memory::{Memory, unreadable};
+use super::notify::Notifier;
 use super::policy::Policy;
-use super::poller::{Evidence, Poll, Poller};
-use super::retries::Retries;
+use super::poller::{Poll, Poller};
+use super::retries::MAX_URGENT_DELAY;
 use super::server::{CallError, Server};
+use super::sharing::{Installation, Standing};
 use super::telemetry::{Outcome, Queues, Snapshot};
 use super::{joined, watch};
-use crate::analysis::Metrics;
-use crate::api::{CanaryConfigStatus, InvalidSpec};
-use crate::rollout::{self, Decision, Event, Input, Sighting};
+use crate::api::Stage;
+use crate::rollout::Event;
 use crate::targets::{Cache, Change, Kind, Reads, Touched, Watch, WatchState, Watched};
 
 /// How many changes or decisions are handled before other tasks get a turn.
@@ -49,6 +50,7 @@ pub(super) struct Engine {
     /// None while this replica stands by.
     term: Option<Term>,
     policy: Arc<Policy>,
+    installation: Installation,
     probes: Arc<Probes>,
     cache: Cache,
     config_watches: Vec<Watch>,
@@ -65,20 +67,6 @@ pub(super) struct Engine {
     changes: mpsc::Receiver<(Watch, Change)>,
 }
 
-/// What is remembered of a config beside its status. A restart loses it, and nothing else.
-#[derive(Default)]
-struct Memory {
-    uid: Arc<str>,
-    evidence: Option<Box<Evidence>>,
-    retries: Retries,
-    hooks: Questions,
-    outbox: Outbox,
-    /// Those of the last decision, which count once its status is stored.
-    outcomes: Vec<Outcome>,
-    /// Whether its unreadable status has been reported.
-    complained: bool,
-}
-
 impl Engine {
     pub fn new(
         client: Client,
@@ -86,7 +74,7 @@ impl Engine {
         poller: Poller,
         probes: Arc<Probes>,
         policy: Policy,
-        leadership: Leadership,
+        (installation, leadership): (Installation, Leadership),
         notifier: Notifier,
     ) -> Self {
         let policy = Arc::new(policy);
@@ -98,6 +86,7 @@ impl Engine {
             term: None,
             hooks: Hooks::new(Arc::clone(&policy)),
             policy,
+            installation,
             probes,
             cache: Cache::new(watches.iter().any(|watch| watch.namespace.is_some())),
             config_watches: watches,
@@ -134,7 +123,10 @@ impl Engine {
                 Some(inquiry) = inquiries.recv() => inquiry.answer(&self.cache),
                 Some(scrape) = scrapes.recv() => drop(scrape.send(self.snapshot())),
                 () = self.leadership.changed_from(self.term.as_ref()) => {}
-                Some(()) = self.events.sent() => {}
+                Some(()) = self.installation.news() => self.agenda.wake_all(),
+                Some(sent) = self.events.sent() => if let Err(pause) = sent {
+                    self.lanes.slow_down(pause, Instant::now());
+                },
                 Some(ended) = self.watches.join_next() => joined(ended),
                 () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
                 () = yield_now(), if self.agenda.has_due() => {}
@@ -164,8 +156,8 @@ impl Engine {
         while let Some(key) = self.lanes.next() {
             self.reconcile(&key, true);
         }
-        if self.lanes.is_calm() {
-            self.events.send(&self.server);
+        if self.lanes.is_open() {
+            self.events.send(&self.server, self.lanes.is_calm());
         }
         let timer = self.agenda.wake_timers(now);
         timer.into_iter().chain(pause_end).min()
@@ -189,18 +181,25 @@ impl Engine {
     /// Observes, decides, and starts the writes if it is this config's turn.
     fn reconcile(&mut self, key: &ConfigKey, called: bool) {
         // It is decided again when its writes end.
-        if self.lanes.is_running(key) {
+        let freedom = self.lanes.freedom(key);
+        if freedom == Freedom::Nothing {
             return;
         }
         let config = self.cache.peek::<Config>(&key.namespace, &key.name);
-        let Some(config) = config.filter(|config| !config.is_released()) else {
+        let config = config.filter(|it| !it.is_released() && self.installation.matches(it));
+        let Some(config) = config else {
+            // Its last writes are still to be counted and announced.
+            if freedom != Freedom::Anything {
+                return;
+            }
             self.memories.remove(key);
             return self.agenda.forget(key);
         };
         let started = Instant::now();
         let refusal = |config: &Config| self.policy.refusal(&key.namespace, config);
         let lookup = self.cache.lookup(&key.namespace);
-        let target = config.sight(&lookup, |other| refusal(other).is_some());
+        let is_ours = |other: &Config| self.installation.may_serve(other);
+        let target = config.sight(&lookup, |other| refusal(other).is_some(), is_ours);
         let Some(term) = &self.term else {
             // Looking is what keeps the watches open that a takeover needs.
             return self.expect(key, lookup.finish(), None);
@@ -211,6 +210,17 @@ impl Engine {
             *memory = Memory::default();
             memory.uid = Arc::clone(&uid);
         }
+        let claim = match self.installation.standing(config, &self.server) {
+            Standing::Ours => None,
+            Standing::Free(claim) => Some(claim),
+            Standing::Taken(overlap) => {
+                if let Some(text) = memory.dispute(overlap) {
+                    (self.events).add(key, &uid, true, "InstallationConflict", &text);
+                }
+                return self.expect(key, lookup.finish(), None);
+            }
+        };
+        memory.disputed = false;
         let complained = std::mem::replace(&mut memory.complained, config.status.is_err());
         let status = match &config.status {
             Ok(status) => status,
@@ -222,11 +232,19 @@ impl Engine {
         };
 
         let mut decision = memory.decide(config, status, target, refusal(config));
+        // In mid-write the cache may show the route without the status that asked for it. That
+        // can look like a write to undo, but never like a verdict.
+        let progress = decision.status.as_ref().unwrap_or(status).progress.as_ref();
+        let rolls_back =
+            decision.urgent && progress.is_some_and(|it| it.stage == Stage::RollingBack);
+        if freedom == Freedom::OnlyRollback && !rolls_back {
+            return;
+        }
         let (sleep, now) = (decision.wake_at.map(|at| at - Utc::now()), Instant::now());
         let wake_at = sleep.map(|sleep| now + sleep.to_std().unwrap_or_default().max(MIN_SLEEP));
         let calls = std::mem::take(&mut decision.hook_calls);
         let call_at = memory.hooks.want(calls, status, now);
-        if decision.status.as_ref().is_none_or(|next| next == status) {
+        if claim.is_none() && decision.status.as_ref().is_none_or(|next| next == status) {
             self.hooks.start(term, key, config, &mut memory.hooks);
         }
         memory.outcomes = Outcome::of(status, &decision, Utc::now());
@@ -234,7 +252,7 @@ impl Engine {
         if let Some(text) = self.notifier.complaint(&mut memory.outbox, config) {
             (self.events).add(key, &uid, true, "UnknownDestination", &text);
         }
-        let mut job = Job::new(config, decision, &lookup);
+        let mut job = Job::new(config, decision, &lookup, claim);
         let retry_at = memory.retries.hold_back(&mut job, now);
 
         let wake_at = [wake_at, retry_at, call_at].into_iter().flatten().min();
@@ -266,14 +284,15 @@ impl Engine {
 
     fn finish(&mut self, report: Report) {
         let (key, uid, now) = (&report.key, &report.uid, Instant::now());
-        self.lanes.leave(key);
+        let is_last = self.lanes.leave(key, report.urgent);
         self.agenda.wake(key.clone());
         for (kind, object) in report.replies {
             let touched = self.cache.write_through(kind, object);
             self.wake(kind, touched);
         }
         self.announce(key, uid, &report.events);
-        if report.results.contains(&(Part::Status, Ok(())))
+        if is_last
+            && report.results.contains(&(Part::Status, Ok(())))
             && let (Some(term), Some(memory)) = (&self.term, self.memories.get_mut(key))
         {
             (self.probes.telemetry).record(std::mem::take(&mut memory.outcomes));
@@ -294,7 +313,9 @@ impl Engine {
                 }
                 Err(CallError::Throttled { retry_after }) => {
                     debug!(config = %key, "the API server put off a write of {noun}");
-                    self.lanes.slow_down(*retry_after, now);
+                    // A rollback that was put off has its next try to itself.
+                    let lead = MAX_URGENT_DELAY * u32::from(report.urgent);
+                    self.lanes.slow_down(*retry_after + lead, now);
                 }
                 Err(error @ CallError::Refused(_)) if is_news => {
                     let text = format!("serin cannot write {noun}, and keeps trying: {error}");
@@ -326,7 +347,13 @@ impl Engine {
     /// Takes all that have arrived, so that decisions are made on the newest.
     fn take_changes(&mut self, watch: Watch, change: Change) {
         let mut next = Some((watch, change));
-        while let Some((watch, change)) = next {
+        while let Some((watch, mut change)) = next {
+            if let Change::Put(object) = &mut change
+                && let Some(config) = object.body_mut::<Config>()
+                && !self.installation.matches(config)
+            {
+                config.abridge();
+            }
             let touched = self.cache.apply(&watch, change);
             if let Some(state) = touched.state {
                 self.note_state(&watch, state);
@@ -365,12 +392,11 @@ impl Engine {
     fn poll(&mut self, poll: Poll) {
         match poll {
             Poll::Due => {
-                let configs = (self.memories.keys())
-                    .filter_map(|key| Some((key, self.cache.peek(&key.namespace, &key.name)?)));
+                let configs = served(&self.memories, &self.cache, &self.installation);
                 self.poller.start(configs);
             }
-            Poll::Done(results) => {
-                for (key, evidence) in results {
+            Poll::Done(round) => {
+                for (key, evidence) in self.poller.evidence(round) {
                     if let Some(memory) = self.memories.get_mut(&key) {
                         memory.evidence = Some(Box::new(evidence));
                         self.agenda.wake(key);
@@ -390,8 +416,7 @@ impl Engine {
             writes: self.lanes.waiting(false),
             events: self.events.waiting(),
         };
-        let configs = (self.memories.keys())
-            .filter_map(|key| Some((key, self.cache.peek(&key.namespace, &key.name)?)));
+        let configs = served(&self.memories, &self.cache, &self.installation);
         Snapshot::of_leader(queues, configs, Utc::now())
     }
 
@@ -404,45 +429,22 @@ impl Engine {
         while let Some(report) = self.jobs.join_next().await {
             self.finish(joined(report));
         }
-        self.events.send(&self.server);
-        while self.events.sent().await.is_some() {
-            self.events.send(&self.server);
+        self.events.send(&self.server, true);
+        while let Some(sent) = self.events.sent().await {
+            if let Err(pause) = sent {
+                sleep(pause).await;
+            }
+            self.events.send(&self.server, true);
         }
     }
 }
 
-impl Memory {
-    fn decide(
-        &mut self,
-        config: &Config,
-        status: &CanaryConfigStatus,
-        mut target: Sighting,
-        refusal: Option<InvalidSpec>,
-    ) -> Decision {
-        if let Sighting::Found(target) = &mut target
-            && let Some(refusal) = self.retries.route_refusal()
-        {
-            target.unconfirmed = Some(refusal);
-        }
-        self.evidence.take_if(|evidence| !evidence.is_for(config));
-        rollout::decide(&Input {
-            plan: refusal.as_ref().map_or(config.plan.as_deref(), Err),
-            generation: config.generation,
-            deleted_at: config.deleted_at,
-            controls: &config.controls,
-            status,
-            target: &target,
-            metrics: (self.evidence.as_ref()).map_or(&Metrics::Unread, |read| &read.metrics),
-            hook_answers: self.hooks.answers(),
-            now: Utc::now(),
-        })
-    }
-}
-
-fn unreadable(error: &str) -> String {
-    format!(
-        "serin leaves this config and its traffic alone, since it cannot read {error}. Run the \
-         release of serin that wrote it, or mend it with `kubectl edit --subresource=status`. To \
-         delete it as it is, remove the finalizer {FINALIZER}"
-    )
+fn served<'a>(
+    memories: &'a HashMap<ConfigKey, Memory>,
+    cache: &'a Cache,
+    installation: &Installation,
+) -> impl Iterator<Item = (&'a ConfigKey, &'a Config)> {
+    let configs =
+        (memories.keys()).filter_map(|key| Some((key, cache.peek(&key.namespace, &key.name)?)));
+    configs.filter(|(_, config)| installation.may_serve(config))
 }

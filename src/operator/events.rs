@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{SecondsFormat, TimeDelta, Utc};
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::config::{Config, ConfigKey};
-use super::server::Server;
+use super::server::{CallError, Server};
 use crate::api::Time;
 use crate::targets::{Patch, Watched};
 
@@ -21,8 +22,10 @@ const MAX_PREFIX_BYTES: usize = 236;
 
 #[derive(Default)]
 pub(super) struct Events {
-    waiting: VecDeque<Note>,
-    sending: JoinSet<()>,
+    normal: VecDeque<Note>,
+    warnings: VecDeque<Note>,
+    /// Each gives its note back if the API server put it off, with the time to wait.
+    sending: JoinSet<Option<(Note, Duration)>>,
     last_at: Time,
 }
 
@@ -49,44 +52,70 @@ impl Events {
         } else {
             info!(config = %key, reason, "{text}");
         }
-        if self.waiting.len() >= MAX_WAITING
-            && let Some(oldest) = self.waiting.pop_front()
+        if self.waiting() >= MAX_WAITING
+            && let Some(oldest) = self
+                .normal
+                .pop_front()
+                .or_else(|| self.warnings.pop_front())
         {
             warn!(config = %oldest.key, reason = oldest.reason, "dropped an Event: too many wait");
         }
         // The time is the name, so it must differ, and kubectl lists by it.
         self.last_at = Utc::now().max(self.last_at + TimeDelta::nanoseconds(1));
-        self.waiting.push_back(Note {
+        let note = Note {
             key: key.clone(),
             uid: Arc::clone(uid),
             warning,
             reason: reason.to_owned(),
             message: cut(text, MAX_NOTE_BYTES).to_owned(),
             at: self.last_at,
-        });
+        };
+        self.queue(warning).push_back(note);
     }
 
     pub fn waiting(&self) -> usize {
-        self.waiting.len()
+        self.normal.len() + self.warnings.len()
     }
 
-    pub fn send(&mut self, server: &Server) {
-        while self.sending.len() < MAX_IN_FLIGHT
-            && let Some(note) = self.waiting.pop_front()
-        {
+    /// Sends the oldest. Unless `all`, it sends only warnings, which a long queue of steps must
+    /// not keep from people.
+    pub fn send(&mut self, server: &Server, all: bool) {
+        while self.sending.len() < MAX_IN_FLIGHT {
+            let normal = self.normal.front().filter(|_| all);
+            let oldest = normal.into_iter().chain(self.warnings.front());
+            let warning = oldest.min_by_key(|note| note.at).map(|note| note.warning);
+            let Some(note) = warning.and_then(|warning| self.queue(warning).pop_front()) else {
+                return;
+            };
             let server = server.clone();
             self.sending.spawn(async move {
                 let path = format!("/api/v1/namespaces/{}/events", note.key.namespace);
-                if let Err(error) = server.create(&path, note.manifest()).await {
-                    warn!(config = %note.key, "cannot create an Event: {error}");
+                match server.create(&path, note.manifest()).await {
+                    Ok(()) => {}
+                    Err(CallError::Throttled { retry_after }) => return Some((note, retry_after)),
+                    Err(error) => warn!(config = %note.key, "cannot create an Event: {error}"),
                 }
+                None
             });
         }
     }
 
-    /// Waits until one has been sent; none if none is on its way.
-    pub async fn sent(&mut self) -> Option<()> {
-        self.sending.join_next().await.map(drop)
+    /// Waits until one has been sent; none if none is on its way. The error is how long the API
+    /// server wants to be left alone, and that Event waits again.
+    pub async fn sent(&mut self) -> Option<Result<(), Duration>> {
+        let Some((note, pause)) = super::joined(self.sending.join_next().await?) else {
+            return Some(Ok(()));
+        };
+        self.queue(note.warning).push_front(note);
+        Some(Err(pause))
+    }
+
+    fn queue(&mut self, warning: bool) -> &mut VecDeque<Note> {
+        if warning {
+            &mut self.warnings
+        } else {
+            &mut self.normal
+        }
     }
 }
 

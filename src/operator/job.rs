@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::config::{Config, ConfigKey};
@@ -45,6 +46,8 @@ pub(super) struct Job {
     pub scales: Vec<Patch>,
     /// Sent only if all else has landed.
     pub finalizer: Option<Patch>,
+    /// Whether that patch removes the finalizer.
+    pub releases: bool,
     pub events: Vec<Event>,
 }
 
@@ -61,15 +64,17 @@ pub(super) struct Report {
 }
 
 impl Job {
-    pub fn new(config: &Config, decision: Decision, lookup: &Lookup) -> Self {
+    /// `claim` is what the config has yet to be annotated with.
+    pub fn new(config: &Config, decision: Decision, lookup: &Lookup, claim: Option<Value>) -> Self {
         let next = decision.status.as_ref();
         let will_hold = next.map_or(config.holds_target(), |status| status.target.is_some());
         let unprotected = will_hold && config.deleted_at.is_none() && !config.has_finalizer();
-        // A finalizer that someone has stripped can wait for a rollback.
-        if unprotected && !(decision.urgent && config.holds_target()) {
+        // A finalizer or a claim that someone has stripped can wait for a rollback.
+        if (unprotected || claim.is_some()) && !(decision.urgent && config.holds_target()) {
+            let finalizer = unprotected || config.has_finalizer();
             return Self {
                 urgent: decision.urgent,
-                finalizer: Some(config.with_finalizer(true)),
+                finalizer: Some(config.with_marks(finalizer, claim)),
                 ..Self::default()
             };
         }
@@ -78,6 +83,7 @@ impl Job {
             urgent: decision.urgent,
             status: changed.map(|status| config.with_status(status)),
             finalizer: decision.released.then(|| config.with_finalizer(false)),
+            releases: decision.released,
             events: decision.events,
             ..Self::default()
         };
@@ -132,6 +138,7 @@ impl Job {
             server,
             namespace: key.namespace,
             urgent: self.urgent,
+            releases: self.releases,
         };
         let routed = self.route.iter().flatten();
         let written = routed.chain(&self.status).filter(|_| self.urgent);
@@ -179,6 +186,7 @@ struct Sender {
     server: Server,
     namespace: Arc<str>,
     urgent: bool,
+    releases: bool,
 }
 
 struct Sent {
@@ -233,9 +241,10 @@ impl Sender {
     async fn send(&self, part: Part, patch: Patch) -> Sent {
         let (kind, before) = (patch.kind, patch.resource_version.clone());
         let subresource = if part == Part::Status { "/status" } else { "" };
+        let is_release = part == Part::Finalizer && self.releases;
         let (result, reply) = match self.server.patch(&self.namespace, patch, subresource).await {
             // Asking again at once would never end. Removing the last finalizer makes no version.
-            Ok(reply) if reply.resource_version == before && part != Part::Finalizer => {
+            Ok(reply) if reply.resource_version == before && !is_release => {
                 let why = "the write was accepted but changed nothing; \
                            a webhook undoes it, or the CRD is out of date";
                 (Err(CallError::Refused(why.to_owned())), None)

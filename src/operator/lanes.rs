@@ -1,9 +1,10 @@
 //! Whose turn it is to write. Rollbacks have a lane of their own, which nothing else can fill.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::config::ConfigKey;
 
@@ -15,6 +16,8 @@ pub(super) struct Lanes {
     urgent: Lane,
     normal: Lane,
     places: HashMap<ConfigKey, Place>,
+    /// Those with a normal write in flight that a rollback has gone ahead of.
+    overtaken: HashSet<ConfigKey>,
     paused_until: Option<Instant>,
 }
 
@@ -30,6 +33,14 @@ enum Place {
     Running { urgent: bool },
 }
 
+/// What a config may start, given its writes in flight.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freedom {
+    Anything,
+    OnlyRollback,
+    Nothing,
+}
+
 impl Default for Lanes {
     fn default() -> Self {
         let lane = |width| Lane {
@@ -41,19 +52,29 @@ impl Default for Lanes {
             urgent: lane(URGENT_WIDTH),
             normal: lane(NORMAL_WIDTH),
             places: HashMap::new(),
+            overtaken: HashSet::new(),
             paused_until: None,
         }
     }
 }
 
 impl Lanes {
-    pub fn is_running(&self, key: &ConfigKey) -> bool {
-        matches!(self.places.get(key), Some(Place::Running { .. }))
+    pub fn freedom(&self, key: &ConfigKey) -> Freedom {
+        match self.places.get(key) {
+            Some(Place::Running { urgent: true }) => Freedom::Nothing,
+            Some(Place::Running { urgent: false }) => Freedom::OnlyRollback,
+            _ if self.overtaken.contains(key) => Freedom::OnlyRollback,
+            _ => Freedom::Anything,
+        }
     }
 
     /// Returns whether `key` may write now, and otherwise queues it. `called` says that it comes
     /// from [`next`](Self::next), and so passes those that wait.
     pub fn enter(&mut self, key: &ConfigKey, urgent: bool, called: bool) -> bool {
+        if self.places.get(key) == Some(&Place::Running { urgent: false }) {
+            debug!(config = %key, "a rollback goes ahead of a slow write");
+            self.overtaken.insert(key.clone());
+        }
         let admitted = self.has_room(urgent) && (called || self.lane(urgent).waiting.is_empty());
         let place = if admitted {
             self.lane(urgent).running += 1;
@@ -83,10 +104,14 @@ impl Lanes {
         None
     }
 
-    pub fn leave(&mut self, key: &ConfigKey) {
-        if let Some(Place::Running { urgent }) = self.places.remove(key) {
-            self.lane(urgent).running -= 1;
+    /// Returns whether the writes that have ended were those of the config's last decision.
+    pub fn leave(&mut self, key: &ConfigKey, urgent: bool) -> bool {
+        self.lane(urgent).running -= 1;
+        let is_last = urgent || !self.overtaken.remove(key);
+        if is_last {
+            self.places.remove(key);
         }
+        is_last
     }
 
     /// The API server has pushed back: normal writes pause, and then start again at half the width.
@@ -105,11 +130,14 @@ impl Lanes {
         self.paused_until
     }
 
+    /// Whether the API server has room for more than rollbacks.
+    pub fn is_open(&self) -> bool {
+        self.paused_until.is_none() && self.urgent.waiting.is_empty()
+    }
+
     /// Whether no write is kept waiting, so that there is time for Events.
     pub fn is_calm(&self) -> bool {
-        self.paused_until.is_none()
-            && self.urgent.waiting.is_empty()
-            && self.normal.waiting.is_empty()
+        self.is_open() && self.normal.waiting.is_empty()
     }
 
     pub fn waiting(&self, urgent: bool) -> usize {

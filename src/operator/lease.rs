@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::leadership::{Leadership, Office};
+use super::sharing::{LeaseRef, Scope};
 use super::{StartError, explain, joined};
 use crate::api::parse_duration;
 use crate::targets::Patch;
@@ -34,9 +35,9 @@ pub(crate) struct Options {
     /// Write only while holding a Lease, so that several replicas can run
     #[arg(long)]
     leader_elect: bool,
-    /// The name of that Lease
-    #[arg(long, value_name = "NAME", default_value = "serin", requires = "leader_elect", value_parser = name)]
-    lease_name: String,
+    /// The name of that Lease [default: serin, with a hash of any --namespace and --selector]
+    #[arg(long, value_name = "NAME", requires = "leader_elect", value_parser = name)]
+    lease_name: Option<String>,
     /// Its namespace [default: the pod's, or the kubeconfig context's]
     #[arg(long, value_name = "NAMESPACE", requires = "leader_elect", value_parser = namespace)]
     lease_namespace: Option<String>,
@@ -65,25 +66,29 @@ fn duration(text: &str) -> Result<Duration, String> {
 /// This process's part in the election, which runs in a task of its own.
 pub(super) struct Election {
     pub leadership: Leadership,
+    pub lease: Option<LeaseRef>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 impl Election {
     /// Takes the first turn here, so that a Lease that can never be had ends the start.
-    pub async fn join(client: Client, options: Options) -> Result<Self, StartError> {
+    pub async fn join(client: Client, options: Options, scope: &Scope) -> Result<Self, StartError> {
         if !options.leader_elect {
             return Ok(Self {
                 leadership: Leadership::uncontested(),
+                lease: None,
                 running: None,
             });
         }
         let namespace = options.lease_namespace;
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-        let lease = format!("{namespace}/{}", options.lease_name);
+        let name = (options.lease_name).unwrap_or_else(|| scope.default_lease_name());
+        let lease = format!("{namespace}/{name}");
         let (office, leadership) = Office::vacant();
         let mut candidate = Candidate {
             api: Api::namespaced(client, &namespace),
-            name: options.lease_name,
+            name: name.clone(),
+            scope: scope.fingerprint(),
             identity: identity(),
             duration: options.lease_duration,
             office,
@@ -111,6 +116,11 @@ impl Election {
         });
         Ok(Self {
             leadership,
+            lease: Some(LeaseRef {
+                namespace,
+                name,
+                scope: scope.fingerprint(),
+            }),
             running: Some((stop, task)),
         })
     }
@@ -127,6 +137,7 @@ impl Election {
 struct Candidate {
     api: Api<Lease>,
     name: String,
+    scope: String,
     identity: String,
     duration: Duration,
     office: Office,
@@ -198,6 +209,15 @@ impl Candidate {
         };
         if known.as_ref() != Some(holder) {
             info!(leader = excerpt(holder), "standing by");
+            let annotations = stored.and_then(|lease| lease.metadata.annotations.as_ref());
+            let scope = annotations.and_then(|all| all.get(Scope::ANNOTATION));
+            if scope.is_some_and(|scope| *scope != self.scope) {
+                warn!(
+                    "the leader has another --namespace or --selector, and until it stops this \
+                     process serves nothing. If these are two installations, give each its own \
+                     --lease-name"
+                );
+            }
         }
         now < seen.at + seen.duration
     }
@@ -205,6 +225,8 @@ impl Candidate {
     fn claim(&self, mut lease: Lease) -> Lease {
         let (exists, now) = (lease.metadata.uid.is_some(), MicroTime(Timestamp::now()));
         lease.metadata.name = Some(self.name.clone());
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.insert(Scope::ANNOTATION.to_owned(), self.scope.clone());
         let spec = lease.spec.get_or_insert_default();
         if spec.holder_identity.as_ref() != Some(&self.identity) {
             let transitions = spec.lease_transitions.unwrap_or(0);

@@ -15,12 +15,14 @@ mod job;
 mod lanes;
 mod leadership;
 mod lease;
+mod memory;
 mod notify;
 mod policy;
 mod poller;
 mod preflight;
 mod retries;
 mod server;
+mod sharing;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -49,6 +51,8 @@ pub(crate) use self::notify::{Destination, Format};
 pub(crate) use self::policy::{HostPattern, Policy};
 use self::poller::Poller;
 pub(crate) use self::server::{CallError, Server};
+use self::sharing::Installation;
+pub(crate) use self::sharing::{Scope, Selector};
 pub(crate) use self::watch::follow;
 use crate::fission_configs;
 use crate::prometheus::Reader;
@@ -56,8 +60,7 @@ use crate::targets::{Watch, Watched};
 
 pub(crate) struct Settings {
     pub cluster: kube::Config,
-    /// None means all.
-    pub namespaces: Vec<String>,
+    pub scope: Scope,
     pub reader: Reader,
     pub poll_interval: Duration,
     pub http_addr: SocketAddr,
@@ -110,7 +113,7 @@ pub(crate) async fn run(
         let (url, cause) = (url.clone(), explain(&error));
         StartError::Unreachable { url, cause }
     })?;
-    let watches = config_watches(settings.namespaces);
+    let watches = config_watches(settings.scope.namespaces());
     let (server, mut stop) = (Server::new(client.clone()), pin!(stop));
     tokio::select! {
         checked = preflight::check(&server, &url, &watches) => checked?,
@@ -127,7 +130,7 @@ pub(crate) async fn run(
     tokio::spawn(axum::serve(listener, http::router(Arc::clone(&probes))).into_future());
 
     let inquiries = admission::serve(settings.admission).await?;
-    let election = Election::join(client.clone(), settings.lease).await?;
+    let election = Election::join(client.clone(), settings.lease, &settings.scope).await?;
 
     let version = env!("CARGO_PKG_VERSION");
     info!(version, cluster = url, http = %addr, "serin has started");
@@ -140,10 +143,9 @@ pub(crate) async fn run(
         .map(|watch| watch.namespace.clone())
         .collect();
     let fission = fission_configs::run(client.clone(), places, election.leadership.clone());
-    let (policy, leadership) = (settings.policy, election.leadership.clone());
-    let engine = Engine::new(
-        client, watches, poller, probes, policy, leadership, notifier,
-    );
+    let installation = Installation::new(settings.scope.selector, election.lease.clone());
+    let (policy, role) = (settings.policy, (installation, election.leadership.clone()));
+    let engine = Engine::new(client, watches, poller, probes, policy, role, notifier);
     tokio::select! {
         () = engine.run(inquiries, stop) => {}
         never = fission, if settings.fission_configs => match never {},
@@ -152,7 +154,7 @@ pub(crate) async fn run(
     Ok(())
 }
 
-fn config_watches(mut namespaces: Vec<String>) -> Vec<Watch> {
+fn config_watches(namespaces: &[String]) -> Vec<Watch> {
     let watch = |namespace| Watch {
         kind: Config::kind(),
         namespace,
@@ -160,9 +162,7 @@ fn config_watches(mut namespaces: Vec<String>) -> Vec<Watch> {
     if namespaces.is_empty() {
         return vec![watch(None)];
     }
-    namespaces.sort();
-    namespaces.dedup();
-    let namespaces = namespaces.into_iter();
+    let namespaces = namespaces.iter().map(String::as_str);
     namespaces.map(|name| watch(Some(name.into()))).collect()
 }
 

@@ -8,6 +8,7 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use super::config::{Config, ConfigKey};
 use crate::analysis::Metrics;
+use crate::api::Time;
 use crate::prometheus::{Reader, Request};
 use crate::rollout::Subscription;
 use crate::targets;
@@ -16,12 +17,19 @@ pub(super) struct Poller {
     ticks: Interval,
     /// Away while a poll runs.
     reader: Option<Reader>,
-    running: JoinSet<(Reader, Vec<(ConfigKey, Evidence)>)>,
+    running: JoinSet<(Reader, Round)>,
 }
 
 pub(super) enum Poll {
     Due,
-    Done(Vec<(ConfigKey, Evidence)>),
+    Done(Round),
+}
+
+/// What one poll asked.
+pub(super) struct Round {
+    at: Time,
+    keys: Vec<ConfigKey>,
+    requests: Vec<Request>,
 }
 
 /// What was read, and for which question.
@@ -57,9 +65,18 @@ impl Poller {
             self.ticks.tick().await;
             return Poll::Due;
         };
-        let (reader, evidence) = super::joined(finished);
+        let (reader, round) = super::joined(finished);
         self.reader = Some(reader);
-        Poll::Done(evidence)
+        Poll::Done(round)
+    }
+
+    /// Made one at a time, so that each can replace the last and no fleet's worth is held twice.
+    pub fn evidence(&mut self, round: Round) -> impl Iterator<Item = (ConfigKey, Evidence)> {
+        let asked = round.keys.into_iter().zip(round.requests);
+        asked.filter_map(move |(key, request)| {
+            let metrics = self.reader.as_mut()?.report(round.at, &request);
+            Some((key, Evidence { request, metrics }))
+        })
     }
 
     pub fn start<'a>(&mut self, configs: impl Iterator<Item = (&'a ConfigKey, &'a Config)>) {
@@ -71,10 +88,9 @@ impl Poller {
             .unzip();
         // An empty poll asks nothing, and lets the reader forget the rollouts that have ended.
         self.running.spawn(async move {
-            let metrics = reader.poll(Utc::now(), &requests).await;
-            let evidence = requests.into_iter().zip(metrics);
-            let evidence = evidence.map(|(request, metrics)| Evidence { request, metrics });
-            (reader, keys.into_iter().zip(evidence).collect())
+            let at = Utc::now();
+            reader.read(at, &requests).await;
+            (reader, Round { at, keys, requests })
         });
     }
 }

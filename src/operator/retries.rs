@@ -10,7 +10,7 @@ use super::server::CallError;
 const FIRST_STALE_DELAY: Duration = Duration::from_millis(25);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_secs(30);
-const MAX_URGENT_DELAY: Duration = Duration::from_secs(1);
+pub(super) const MAX_URGENT_DELAY: Duration = Duration::from_secs(1);
 
 /// The parts whose last write failed.
 #[derive(Debug, Default)]

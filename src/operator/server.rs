@@ -129,7 +129,8 @@ impl Server {
             429 => {
                 let header = head.headers.get(RETRY_AFTER);
                 let seconds = header.and_then(|value| value.to_str().ok()?.parse().ok());
-                let retry_after = Duration::from_secs(seconds.unwrap_or(1)).min(MAX_RETRY_AFTER);
+                let retry_after =
+                    Duration::from_secs(seconds.unwrap_or(1).max(1)).min(MAX_RETRY_AFTER);
                 Err(CallError::Throttled { retry_after })
             }
             code @ 400..=499 => Err(CallError::Refused(message(code, &body))),

@@ -61,9 +61,15 @@ impl Reader {
         self.client.observer = Some(observer);
     }
 
-    /// What is known of each request at `now`, in the same order. Whatever was kept for a request
-    /// that is no longer listed is dropped.
-    pub(crate) async fn poll(&mut self, now: Time, requests: &[Request]) -> Vec<Metrics> {
+    #[cfg(test)]
+    pub(super) async fn poll(&mut self, now: Time, requests: &[Request]) -> Vec<Metrics> {
+        self.read(now, requests).await;
+        requests.iter().map(|it| self.report(now, it)).collect()
+    }
+
+    /// Reads what is new at `now`. Whatever was kept for a request that is no longer listed is
+    /// dropped.
+    pub(crate) async fn read(&mut self, now: Time, requests: &[Request]) {
         let deadline = Instant::now() + self.patience;
         self.follow(requests);
         let mut budget = Budget::for_poll(requests);
@@ -89,12 +95,14 @@ impl Reader {
                 break;
             }
         }
-        let now = now.timestamp_millis();
-        let report = |request: &Request| match self.watches.get(&request.key) {
-            Some(watch) => watch.report(&mut self.pool, &self.client, now),
+    }
+
+    /// What is known of one request after the [`read`](Self::read) at `now`.
+    pub(crate) fn report(&mut self, now: Time, request: &Request) -> Metrics {
+        match self.watches.get(&request.key) {
+            Some(watch) => watch.report(&mut self.pool, &self.client, now.timestamp_millis()),
             None => Metrics::Unread,
-        };
-        requests.iter().map(report).collect()
+        }
     }
 
     fn follow(&mut self, requests: &[Request]) {

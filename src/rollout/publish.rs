@@ -6,8 +6,8 @@ use super::draft::Draft;
 use super::{Decision, Milestone};
 use crate::analysis::{self, Case};
 use crate::api::{
-    CanaryConfigStatus, Condition, ConditionKind, ConditionStatus, Counts, Phase, Reason, Stage,
-    Time,
+    CanaryConfigStatus, Condition, ConditionKind, ConditionStatus, Counts, Phase, Reason,
+    RolloutRecord, Stage, Time,
 };
 use crate::traffic::Percent;
 
@@ -22,7 +22,8 @@ impl Draft<'_> {
     pub(super) fn publish(mut self) -> Decision {
         let stored = self.input.status;
         self.announce_new_state();
-        let is_transition = essence(&self.status) != essence(stored);
+        let is_transition = self.status != *stored
+            && (past(&self.status) != past(stored) || essence(&self.status) != essence(stored));
         let period = self.refresh_period();
         let refresh_at = stored.progress.as_ref().map(|progress| progress.refresh_at);
         // The second test is for a clock that was set back, or an interval that was shortened.
@@ -160,11 +161,27 @@ fn stage(status: &CanaryConfigStatus) -> Option<Stage> {
     status.progress.as_ref().map(|progress| progress.stage)
 }
 
-/// A status without what changes at every poll. The rest is a transition, and is stored at once;
+/// The history before its last record, which is most of a status and so is compared in place.
+fn past(status: &CanaryConfigStatus) -> &[RolloutRecord] {
+    status.history.split_last().map_or(&[], |(_, past)| past)
+}
+
+/// A status without its [`past`] and what changes at every poll. The rest is a transition, and is stored at once;
 /// what is left out here, the next decision works out again.
 fn essence(status: &CanaryConfigStatus) -> CanaryConfigStatus {
-    let mut status = status.clone();
-    status.conditions.clear();
+    let mut status = CanaryConfigStatus {
+        message: status.message.clone(),
+        rollout_id: status.rollout_id.clone(),
+        stable_revision: status.stable_revision.clone(),
+        canary_revision: status.canary_revision.clone(),
+        canary_url: status.canary_url.clone(),
+        analysis: status.analysis.clone(),
+        history: Vec::from_iter(status.history.last().cloned()),
+        conditions: Vec::new(),
+        target: status.target.clone(),
+        progress: status.progress.clone(),
+        ..*status
+    };
     if let Some(held) = &mut status.target {
         held.generation = 0;
     }

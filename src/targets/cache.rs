@@ -308,6 +308,12 @@ impl<'a> Lookup<'a> {
             .collect())
     }
 
+    /// Whether the copy of an object is the reply to a write that its watch has not yet reported.
+    pub fn is_ahead<T: Watched>(&self, name: &str) -> bool {
+        let shelf = self.shelf(T::kind(), name).ok().flatten();
+        (shelf.and_then(|shelf| shelf.objects.get(name))).is_some_and(|stored| stored.ahead)
+    }
+
     pub fn finish(self) -> Reads {
         self.reads.into_inner()
     }

@@ -135,6 +135,10 @@ impl Object {
             content: (kind.trim)(json).map_err(|error| error.to_string().into()),
         })
     }
+
+    pub fn body_mut<T: Watched>(&mut self) -> Option<&mut T> {
+        self.content.as_mut().ok()?.body.downcast_mut()
+    }
 }
 
 /// An object's metadata while it is being trimmed.

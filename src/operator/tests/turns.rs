@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::jobs::step;
 use super::key;
 use crate::operator::job::{Job, Part};
-use crate::operator::lanes::Lanes;
+use crate::operator::lanes::{Freedom, Lanes};
 use crate::operator::retries::Retries;
 use crate::operator::server::CallError;
 
@@ -39,9 +39,23 @@ fn serves_steps_in_order_and_fewer_at_once_after_a_push_back() {
         assert!(lanes.enter(&key(index), false, true));
     }
     assert_eq!(lanes.next(), None);
-    lanes.leave(&key(0));
+    lanes.leave(&key(0), false);
     assert!(!lanes.enter(&key("newcomer"), false, false));
     assert_eq!(lanes.next(), Some(key(4)));
+}
+
+#[test]
+fn lets_only_a_rollback_start_beside_a_write_in_flight() {
+    let (mut lanes, shop) = (Lanes::default(), key("shop"));
+    assert!(lanes.enter(&shop, false, false));
+    assert_eq!(lanes.freedom(&shop), Freedom::OnlyRollback);
+    assert!(lanes.enter(&shop, true, false));
+    assert_eq!(lanes.freedom(&shop), Freedom::Nothing);
+
+    assert!(lanes.leave(&shop, true));
+    assert_eq!(lanes.freedom(&shop), Freedom::OnlyRollback);
+    assert!(!lanes.leave(&shop, false));
+    assert_eq!(lanes.freedom(&shop), Freedom::Anything);
 }
 
 fn after_failures(part: Part, error: CallError, now: Instant) -> Retries {

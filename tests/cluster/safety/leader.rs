@@ -9,7 +9,7 @@ use crate::support::{Scene, assert_mentions, named, wait_for_traffic};
 
 fn replica(scene: &Scene<'_>, pod: &str, duration: &str) -> OperatorBuilder {
     let operator = scene.operator().env("HOSTNAME", pod);
-    let lease = ["--lease-namespace", &scene.namespace];
+    let lease = ["--lease-name=serin", "--lease-namespace", &scene.namespace];
     (operator.args(lease)).args(["--leader-elect", "--lease-duration", duration])
 }
 

@@ -1,0 +1,78 @@
+//! Whether a config is this installation's to serve.
+
+use serde_json::Value;
+
+use super::rivals::{Life, Rivals};
+use super::{Claim, LeaseRef, Selector};
+use crate::operator::config::Config;
+use crate::operator::server::Server;
+
+pub(in crate::operator) struct Installation {
+    selector: Selector,
+    claim: Option<Claim>,
+    rivals: Rivals,
+}
+
+pub(in crate::operator) enum Standing {
+    Ours,
+    /// Ours once the claim's annotation has this value, which may be null.
+    Free(Value),
+    /// Another's, with what to tell people once it is known that the other runs.
+    Taken(Option<String>),
+}
+
+impl Installation {
+    pub fn new(selector: Selector, lease: Option<LeaseRef>) -> Self {
+        Self {
+            claim: Claim::new(selector.clone(), lease),
+            selector,
+            rivals: Rivals::default(),
+        }
+    }
+
+    pub fn matches(&self, config: &Config) -> bool {
+        self.selector.matches(&config.labels)
+    }
+
+    /// Whether this process may be the one that writes to `config`, as far as is known at once.
+    pub fn may_serve(&self, config: &Config) -> bool {
+        let claim = config.claim.as_deref();
+        self.matches(config) && (claim.is_none() || claim == self.claim.as_ref())
+    }
+
+    /// For the leader, of a config that [`matches`](Self::matches).
+    pub fn standing(&mut self, config: &Config, server: &Server) -> Standing {
+        let (ours, theirs) = (self.claim.as_ref(), config.claim.as_deref());
+        if ours == theirs {
+            return Standing::Ours;
+        }
+        let free = || Standing::Free(ours.map(Claim::to_annotation).into());
+        let Some(theirs) = theirs else {
+            return free();
+        };
+        let life = match &theirs.lease {
+            Some(lease) => self.rivals.life_of(lease, server),
+            None if theirs.selector == self.selector => Life::Gone,
+            None => Life::Alive,
+        };
+        match life {
+            Life::Gone => free(),
+            Life::Unknown => Standing::Taken(None),
+            Life::Alive => Standing::Taken(Some(overlap(theirs))),
+        }
+    }
+
+    /// Waits until more is known of another installation. Safe to cancel.
+    pub async fn news(&mut self) -> Option<()> {
+        self.rivals.checked().await
+    }
+}
+
+fn overlap(theirs: &Claim) -> String {
+    format!(
+        "two installations of serin match this config, and it stays with the one that has \
+         {theirs}. Change their --namespace or --selector so that only one does. If that one no \
+         longer runs, remove the annotation {}",
+        Claim::ANNOTATION
+    )
+}

@@ -1,0 +1,126 @@
+//! Whether the installation that claimed a config still runs. This is asked only while two
+//! installations match one config, and once for all such configs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::{LeaseRef, Scope};
+use crate::operator::joined;
+use crate::operator::server::{CallError, Server};
+
+/// How long an installation that was found gone is not asked about again.
+const MEMORY: Duration = Duration::from_secs(60);
+/// The wait after a Lease could not be read.
+const RETRY: Duration = Duration::from_secs(15);
+const DURATIONS: std::ops::RangeInclusive<u64> = 2..=3600;
+
+#[derive(Default)]
+pub(super) struct Rivals {
+    known: HashMap<LeaseRef, Standing>,
+    checks: JoinSet<(LeaseRef, bool)>,
+}
+
+enum Standing {
+    /// It is being checked, and whether an earlier check found it alive.
+    Checking {
+        was_alive: bool,
+    },
+    Alive,
+    Gone {
+        at: Instant,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    Unknown,
+    /// Also if its Lease may not be read.
+    Alive,
+    Gone,
+}
+
+impl Rivals {
+    /// Starts a check unless the answer is fresh or on its way.
+    pub fn life_of(&mut self, lease: &LeaseRef, server: &Server) -> Life {
+        let was_alive = match self.known.get(lease) {
+            Some(Standing::Gone { at }) if at.elapsed() < MEMORY => return Life::Gone,
+            Some(Standing::Checking { was_alive: true }) => return Life::Alive,
+            Some(Standing::Checking { .. }) => return Life::Unknown,
+            known => matches!(known, Some(Standing::Alive)),
+        };
+        (self.known).insert(lease.clone(), Standing::Checking { was_alive });
+        let (lease, server) = (lease.clone(), server.clone());
+        self.checks.spawn(async move {
+            let is_gone = is_gone(&lease, &server).await;
+            (lease, is_gone)
+        });
+        if was_alive {
+            Life::Alive
+        } else {
+            Life::Unknown
+        }
+    }
+
+    /// Waits for a check to end; none if none runs. Safe to cancel.
+    pub async fn checked(&mut self) -> Option<()> {
+        let (lease, is_gone) = joined(self.checks.join_next().await?);
+        self.known.retain(|_, standing| match standing {
+            Standing::Gone { at } => at.elapsed() < MEMORY,
+            Standing::Alive => false,
+            Standing::Checking { .. } => true,
+        });
+        let at = Instant::now();
+        let standing = if is_gone {
+            Standing::Gone { at }
+        } else {
+            Standing::Alive
+        };
+        self.known.insert(lease, standing);
+        Some(())
+    }
+}
+
+/// As a standby does, it waits a whole duration for a renewal and compares no clocks. An answer of
+/// no always takes a while, so that asking again cannot spin.
+async fn is_gone(lease: &LeaseRef, server: &Server) -> bool {
+    let (version, duration) = match renewal(lease, server).await {
+        Ok(Some(renewal)) => renewal,
+        Ok(None) => return true,
+        Err(_) => {
+            sleep(RETRY).await;
+            return false;
+        }
+    };
+    sleep(duration).await;
+    let later = renewal(lease, server).await;
+    later.is_ok_and(|later| later.is_none_or(|(later, _)| later == version))
+}
+
+/// The Lease's version and duration; none if it is deleted, or its holder now serves other configs.
+async fn renewal(
+    lease: &LeaseRef,
+    server: &Server,
+) -> Result<Option<(Option<String>, Duration)>, CallError> {
+    let LeaseRef {
+        namespace,
+        name,
+        scope,
+    } = lease;
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}");
+    let stored: Lease = match server.read(&path).await {
+        Err(CallError::NotFound) => return Ok(None),
+        reply => {
+            serde_json::from_str(&reply?).map_err(|error| CallError::Failed(error.to_string()))?
+        }
+    };
+    let seconds = stored.spec.and_then(|spec| spec.lease_duration_seconds);
+    let seconds = seconds.and_then(|it| u64::try_from(it).ok()).unwrap_or(0);
+    let duration = Duration::from_secs(seconds.clamp(*DURATIONS.start(), *DURATIONS.end()));
+    let annotations = stored.metadata.annotations.unwrap_or_default();
+    let is_same = annotations.get(Scope::ANNOTATION) == Some(scope);
+    Ok(is_same.then_some((stored.metadata.resource_version, duration)))
+}
