@@ -41,6 +41,8 @@ fissionConfigs: false
 
 # The namespaces to serve, which must exist, each with a Role. Empty means all, with a ClusterRole.
 namespaces: []
+# A label selector for the CanaryConfigs to serve, as in shard=a. Empty means all.
+selector: ""
 pollInterval: 5s
 # Hosts that hooks may call besides the Services of their namespace: HOST or *.DOMAIN, and any :PORT.
 allowHookHosts: []

@@ -33,7 +33,7 @@ use super::sharing::{Installation, Standing};
 use super::telemetry::{Outcome, Queues, Snapshot};
 use super::{joined, watch};
 use crate::api::Stage;
-use crate::rollout::Event;
+use crate::rollout::{Event, Sighting};
 use crate::targets::{Cache, Change, Kind, Reads, Touched, Watch, WatchState, Watched};
 
 /// How many changes or decisions are handled before other tasks get a turn.
@@ -186,7 +186,7 @@ impl Engine {
             return;
         }
         let config = self.cache.peek::<Config>(&key.namespace, &key.name);
-        let config = config.filter(|it| !it.is_released() && self.installation.matches(it));
+        let config = config.filter(|it| !it.is_released() && self.installation.concerns(it));
         let Some(config) = config else {
             // Its last writes are still to be counted and announced.
             if freedom != Freedom::Anything {
@@ -199,7 +199,11 @@ impl Engine {
         let refusal = |config: &Config| self.policy.refusal(&key.namespace, config);
         let lookup = self.cache.lookup(&key.namespace);
         let is_ours = |other: &Config| self.installation.may_serve(other);
-        let target = config.sight(&lookup, |other| refusal(other).is_some(), is_ours);
+        let target = if self.installation.matches(config) {
+            config.sight(&lookup, |other| refusal(other).is_some(), is_ours)
+        } else {
+            Sighting::Syncing
+        };
         let Some(term) = &self.term else {
             // Looking is what keeps the watches open that a takeover needs.
             return self.expect(key, lookup.finish(), None);

@@ -193,16 +193,21 @@ async fn a_config_that_two_match_stays_with_the_first_for_as_long_as_that_runs()
 async fn a_narrowed_installation_gives_up_what_it_no_longer_matches() -> Result<()> {
     let scene = Scene::new("narrowed").await?;
     let named = |selector| electing(&scene, selector).args(["--lease-name", "main"]);
-    let (wide, _service) = tokio::try_join!(named("shard").start(), scene.service("shop"))?;
-    let config = declare(&scene, "shop", "shop", "b").await?;
-    wait_for_claim(&config, "shard").await?;
+    let wide = named("shard").start().await?;
+    let kept = declare(&scene, "shop", "shop", "a").await?;
+    let given_up = declare(&scene, "cart", "cart", "b").await?;
+    tokio::try_join!(
+        wait_for_claim(&kept, "shard"),
+        wait_for_claim(&given_up, "shard")
+    )?;
     wide.terminate().await?;
 
-    let narrow = named("shard=a").start().await?;
-    narrow.wait_for_log("became the leader").await?;
-    let _other = electing(&scene, "shard=b").start().await?;
+    let _narrow = named("shard=a").start().await?;
 
-    wait_for_claim(&config, "shard=b").await
+    wait_for_claim(&kept, "shard=a").await?;
+    let is_unclaimed = |stored: &Value| stored["metadata"]["annotations"].is_null();
+    eventually("no claim", || given_up.get(), is_unclaimed).await?;
+    Ok(())
 }
 
 #[tokio::test]

@@ -56,6 +56,9 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- with .Values.selector }}
+            - {{ printf "--selector=%s" . | quote }}
+            {{- end }}
             {{- with $prometheus.url }}
             - {{ printf "--prometheus-url=%s" . | quote }}
             {{- end }}

@@ -15,7 +15,7 @@ pub(in crate::operator) struct Installation {
 
 pub(in crate::operator) enum Standing {
     Ours,
-    /// Ours once the claim's annotation has this value, which may be null.
+    /// The claim's annotation is first to be set to this value, which may be null.
     Free(Value),
     /// Another's, with what to tell people once it is known that the other runs.
     Taken(Option<String>),
@@ -34,15 +34,29 @@ impl Installation {
         self.selector.matches(&config.labels)
     }
 
+    /// Whether it matches `config`, or claimed it before its selector was narrowed. It gives such a
+    /// config up itself, since the next installation may not be allowed to read its Lease.
+    pub fn concerns(&self, config: &Config) -> bool {
+        fn lease(claim: Option<&Claim>) -> Option<(&str, &str)> {
+            let lease = claim?.lease.as_ref()?;
+            Some((&lease.namespace, &lease.name))
+        }
+        let claimed = lease(config.claim.as_deref());
+        self.matches(config) || (claimed.is_some() && claimed == lease(self.claim.as_ref()))
+    }
+
     /// Whether this process may be the one that writes to `config`, as far as is known at once.
     pub fn may_serve(&self, config: &Config) -> bool {
         let claim = config.claim.as_deref();
         self.matches(config) && (claim.is_none() || claim == self.claim.as_ref())
     }
 
-    /// For the leader, of a config that [`matches`](Self::matches).
+    /// For the leader, of a config that [`concerns`](Self::concerns) it.
     pub fn standing(&mut self, config: &Config, server: &Server) -> Standing {
         let (ours, theirs) = (self.claim.as_ref(), config.claim.as_deref());
+        if !self.matches(config) {
+            return Standing::Free(Value::Null);
+        }
         if ours == theirs {
             return Standing::Ours;
         }

@@ -86,6 +86,7 @@ impl Scenario {
         let mut queries = Vec::new();
         tokio::select! {
             ended = steps => ended?,
+            failed = scrape(&site, &serin) => failed?,
             failed = count_queries(&site, &mut queries) => failed?,
         }
         let (cpu, requests) = (Cpu::read(pid)?, site.requests().await?);
@@ -115,14 +116,13 @@ impl Scenario {
         } else {
             let all = healthy.iter().chain(&broken);
             let steps = all.map(|service| service.shifts().len()).sum::<usize>() as f64;
-            let each = (requests.all - requests_before.all) / steps;
-            table.bounded("API requests for a step", each, 5.0, "");
             let statuses = (requests.statuses - requests_before.statuses) / steps;
             let events = (requests.events - requests_before.events) / steps;
-            table.fact(
-                "of those: status, Events",
-                format!("{statuses:.1}, {events:.1}"),
-            );
+            // Each step has an Event, which may still be waiting for the steps of others.
+            let each = (requests.all - requests_before.all) / steps + (1.0 - events).max(0.0);
+            table.bounded("API requests for a step", each, 5.0, "");
+            let sent = format!("{statuses:.1}, {events:.1}");
+            table.fact("status writes, and Events sent so far, for a step", sent);
             let busiest = queries.iter().copied().fold(0.0, f64::max);
             table.bounded("Prometheus queries in the busiest 5 s", busiest, 20.0, "");
             table.bounded("CPU", cpu.rate(&cpu_before, "serin"), 6.0, " s a minute");
@@ -199,6 +199,14 @@ async fn reach(services: &[&mut LightService], shifts: usize) -> Result<()> {
     let has_reached = |service: &&mut LightService| service.shifts().len() >= shifts;
     let what = format!("{shifts} changes of every route");
     until(&what, async || Ok(services.iter().all(has_reached))).await
+}
+
+/// Reads serin's own metrics as monitoring would, until it is dropped.
+async fn scrape(site: &Site, serin: &Operator) -> Result<()> {
+    loop {
+        site.series(serin).await?;
+        sleep(INTERVAL).await;
+    }
 }
 
 /// Notes the queries of each poll's time, until it is dropped.
