@@ -13,12 +13,18 @@ pub(super) struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
-    pub observed_generation: i64,
+    pub observed_generation: Option<i64>,
 }
 
 impl Condition {
     pub fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
         conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// One that names no generation never will, so it is not waited for.
+    pub fn is_current(&self, generation: i64) -> bool {
+        self.observed_generation
+            .is_none_or(|seen| seen == generation)
     }
 
     /// Its reason and message, on one line.

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::condition::one_line;
 use super::knative::{self, Knative};
 use super::{Edit, Kind, Lookup, Meta, Patch, Platform, Query, Unseen, Watched, erase};
-use crate::api::Preset;
+use crate::api::{Preset, Stage};
 use crate::rollout::Target;
 use crate::traffic::{RevisionName, Spelling, StoredEntry, Traffic, TrafficError};
 
@@ -44,24 +44,33 @@ impl Platform for Elpio {
             )));
         }
         let mut target = knative::observe_service(lookup, name, Some(&KIND))?;
-        let asked = own.traffic.clone().map_err(|error| {
-            Unseen::Unsupported(format!(
-                "spec.traffic of ElpioService {name} is not valid: {error}"
-            ))
-        })?;
-        // With no list of its own, Elpio leaves whatever list the Knative Service has.
-        if !own.defers && asked != target.traffic {
-            target.traffic = asked;
-            target.unconfirmed = Some(match own.is_misspelled {
-                true => "Elpio refuses spec.traffic: an entry needs either revisionName or \
-                         latestRevision, and not both"
-                    .to_owned(),
-                false => "Elpio has not yet passed the change on to Knative".to_owned(),
-            });
+        let is_rolling_back = query.stage == Some(Stage::RollingBack);
+        match &own.traffic {
+            Err(error) => {
+                let cause = format!("spec.traffic of ElpioService {name} is not valid: {error}");
+                if query.stage.is_none() {
+                    return Err(Unseen::Unsupported(cause));
+                }
+                // Knative still follows the last valid list, so the canary is judged on that.
+                target.unconfirmed = Some(cause);
+            }
+            // With no list of its own, Elpio leaves whatever list the Knative Service has.
+            Ok(asked) if !own.defers && *asked != target.traffic => {
+                target.traffic = asked.clone();
+                target.unconfirmed = Some(own.lag());
+            }
+            // A new template may be on its way. That is nothing to a rollback whose list Knative
+            // has, and Elpio may be failing for good.
+            Ok(_) if own.is_behind && !is_rolling_back => target.unconfirmed = Some(own.lag()),
+            Ok(_) => {}
+        }
+        if is_rolling_back && (own.traffic.is_err() || own.is_misspelled) {
+            target.traffic = with_canary_entry(target.traffic, query);
         }
         if !own.defers {
             target.writer.clone_from(&own.writer);
         }
+        target.written_by_serin = own.written_by_serin;
         target.uid.clone_from(&own.uid);
         target.generation = own.generation;
         Ok(target)
@@ -84,6 +93,18 @@ impl Platform for Elpio {
     }
 }
 
+/// A rollback writes only if the list has something to take out, and one that Elpio refuses must be
+/// overwritten whatever it says.
+fn with_canary_entry(traffic: Traffic, query: &Query) -> Traffic {
+    let listed = query.stable.zip(query.canary).and_then(|(stable, canary)| {
+        (traffic
+            .clone()
+            .with_share(stable, canary, traffic.share(canary), None))
+        .ok()
+    });
+    listed.unwrap_or(traffic)
+}
+
 struct ElpioService {
     uid: String,
     generation: i64,
@@ -95,7 +116,21 @@ struct ElpioService {
     defers: bool,
     /// Elpio's CRD takes Knative's spellings, and its operator then fails on them.
     is_misspelled: bool,
+    /// Whether Elpio says that it last acted on an earlier generation.
+    is_behind: bool,
     writer: Option<String>,
+    written_by_serin: bool,
+}
+
+impl ElpioService {
+    fn lag(&self) -> String {
+        match self.is_misspelled {
+            true => "Elpio refuses spec.traffic: an entry needs either revisionName or \
+                     latestRevision, and not both"
+                .to_owned(),
+            false => "Elpio has not yet passed the change on to Knative".to_owned(),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -117,7 +152,7 @@ struct Spec {
 #[serde(rename_all = "camelCase", default)]
 struct Status {
     engine: Option<String>,
-    observed_generation: i64,
+    observed_generation: Option<i64>,
 }
 
 impl Watched for ElpioService {
@@ -136,7 +171,10 @@ impl Watched for ElpioService {
         Ok(Self {
             other_engine: other_engine.as_deref().map(one_line),
             traffic: Traffic::from_stored(&stored),
-            defers: stored.is_empty() && status.observed_generation == metadata.generation,
+            defers: stored.is_empty() && status.observed_generation == Some(metadata.generation),
+            is_behind: (status.observed_generation).is_some_and(|seen| seen < metadata.generation),
+            written_by_serin: (metadata.managers_of("traffic").iter())
+                .any(|it| it == Patch::MANAGER),
             is_misspelled: (stored.iter())
                 .any(|entry| entry.revision_name.is_some() == entry.latest_revision.is_some()),
             writer: metadata.writer_of(&["traffic"]),
@@ -145,5 +183,104 @@ impl Watched for ElpioService {
             uid: metadata.uid,
             resource_version: metadata.resource_version,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::api::{CanaryConfigStatus, TargetRef};
+    use crate::targets::testing::ask;
+
+    fn list(v1: u32, v2: u32) -> Value {
+        let shares = [("v1", v1), ("v2", v2)].into_iter().filter(|it| it.1 > 0);
+        shares
+            .map(|(name, percent)| json!({"revisionName": name, "percent": percent}))
+            .collect()
+    }
+
+    /// Of generation 2, for either kind.
+    fn service(traffic: &Value, observed: i64, manager: &str) -> Value {
+        let managed = json!({"manager": manager, "fieldsV1": {"f:spec": {"f:traffic": {}}}});
+        json!({
+            "metadata": {"name": "shop", "generation": 2, "managedFields": [managed]},
+            "spec": {"traffic": traffic},
+            "status": {
+                "observedGeneration": observed,
+                "conditions": [{"type": "RoutesReady", "status": "True"}],
+                "traffic": traffic,
+            },
+        })
+    }
+
+    fn observe(own: Value, knative: Value, stage: Option<Stage>) -> Result<Target, Unseen> {
+        let target = json!({"apiVersion": "any/v1", "kind": "ElpioService", "name": "shop"});
+        let target: TargetRef = serde_json::from_value(target).unwrap();
+        let status = CanaryConfigStatus {
+            stable_revision: "v1".parse().ok(),
+            canary_revision: "v2".parse().ok(),
+            ..CanaryConfigStatus::default()
+        };
+        let query = Query {
+            stage,
+            ..Query::new(&target, None, &status)
+        };
+        let cluster = [
+            ("ElpioService", vec![own]),
+            ("Service", vec![knative]),
+            ("Revision", Vec::new()),
+        ];
+        ask(&cluster, |lookup| Elpio.observe(lookup, &query))
+    }
+
+    #[test]
+    fn an_invalid_list_leaves_a_running_rollout_with_knatives() {
+        let (own, knative) = (
+            service(&list(70, 70), 1, "hasty"),
+            service(&list(70, 30), 2, "elpio"),
+        );
+        let target = observe(own.clone(), knative.clone(), Some(Stage::Measuring)).unwrap();
+        assert_eq!(target.traffic.to_string(), "v1 at 70 %, v2 at 30 %");
+        assert!(target.unconfirmed.unwrap().contains("not 140"));
+        assert!(matches!(
+            observe(own, knative, None),
+            Err(Unseen::Unsupported(_))
+        ));
+    }
+
+    #[test]
+    fn a_rollback_has_something_to_write_over_a_list_that_elpio_refuses() {
+        let misspelled = json!([{"revisionName": "v1", "latestRevision": false, "percent": 100}]);
+        for (own, knative) in [(list(70, 70), list(100, 0)), (misspelled, list(70, 30))] {
+            let (own, knative) = (service(&own, 1, "hasty"), service(&knative, 2, "elpio"));
+            let target = observe(own, knative, Some(Stage::RollingBack)).unwrap();
+            assert_eq!(target.traffic.to_string(), "v1 at 100 %, v2 at 0 %");
+        }
+    }
+
+    #[test]
+    fn an_elpio_that_is_behind_holds_everything_but_a_rollback_that_knative_has() {
+        let lag = |observed, knative: Value, stage| {
+            let own = service(&list(100, 0), observed, "serin");
+            observe(own, service(&knative, 2, "elpio"), stage)
+                .unwrap()
+                .unconfirmed
+        };
+        assert_eq!(lag(2, list(100, 0), None), None);
+        assert!(lag(1, list(100, 0), None).is_some());
+        assert_eq!(lag(1, list(100, 0), Some(Stage::RollingBack)), None);
+        assert!(lag(1, list(70, 30), Some(Stage::RollingBack)).is_some());
+    }
+
+    #[test]
+    fn the_list_is_serins_if_serin_manages_the_elpio_services() {
+        let is_serins = |own, knative| {
+            let [own, knative] = [own, knative].map(|manager| service(&list(100, 0), 2, manager));
+            observe(own, knative, None).unwrap().written_by_serin
+        };
+        assert!(is_serins("serin", "elpio"));
+        assert!(!is_serins("kubectl", "serin"));
     }
 }

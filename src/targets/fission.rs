@@ -48,8 +48,11 @@ impl Platform for Fission {
         }
         let split = trigger.split(query).map_err(Unseen::Unsupported)?;
         let mut target = split.target(&trigger.uid, |name| {
-            let function = lookup.get::<Function>(name.as_str())?;
-            Ok(function.map(|Function(health)| health.clone()))
+            match lookup.get::<Function>(name.as_str()) {
+                // Without the kind, or a readable object, nothing is known against a function.
+                Err(Unseen::Unsupported(_)) => Ok(Some(Health::Ready)),
+                found => Ok(found?.map(|Function(health)| health.clone())),
+            }
         })?;
         target.generation = trigger.generation;
         target.writer.clone_from(&trigger.writer);
@@ -159,7 +162,7 @@ impl Watched for Trigger {
         });
         // Older routers write no status, and then there is nothing to wait for.
         let unconfirmed = match Condition::find(&status.conditions, "RouteAdmitted") {
-            Some(admitted) if admitted.observed_generation != metadata.generation => {
+            Some(admitted) if !admitted.is_current(metadata.generation) => {
                 Some("Fission's router has not yet seen the change".to_owned())
             }
             Some(admitted) if admitted.status != "True" => Some(format!(
@@ -201,5 +204,42 @@ impl Watched for Function {
             Some(built) => Health::Starting(built.cause()),
             None => Health::Ready,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{CanaryConfigStatus, TargetRef};
+    use crate::targets::testing::ask;
+
+    fn observe(admitted: Value, functions: Option<Vec<Value>>) -> Target {
+        let trigger = json!({
+            "metadata": {"name": "shop", "generation": 2},
+            "spec": {"functionref": {"type": WEIGHTED, "functionweights": {"v1": 100}}},
+            "status": {"conditions": [admitted]},
+        });
+        let mut cluster = vec![("HTTPTrigger", vec![trigger])];
+        cluster.extend(functions.map(|functions| ("Function", functions)));
+        let target = json!({"apiVersion": "fission.io/v1", "kind": "HTTPTrigger", "name": "shop"});
+        let target: TargetRef = serde_json::from_value(target).unwrap();
+        let status = CanaryConfigStatus::default();
+        let query = Query::new(&target, None, &status);
+        ask(&cluster, |lookup| Fission.observe(lookup, &query)).unwrap()
+    }
+
+    #[test]
+    fn functions_are_ready_in_a_cluster_without_their_kind() {
+        let v1 = "v1".parse().unwrap();
+        assert!(observe(json!({}), None).can_serve(&v1));
+        assert!(!observe(json!({}), Some(Vec::new())).can_serve(&v1));
+    }
+
+    #[test]
+    fn an_admission_that_names_no_generation_is_current() {
+        let mut admitted = json!({"type": "RouteAdmitted", "status": "True"});
+        assert_eq!(observe(admitted.clone(), None).unconfirmed, None);
+        admitted["observedGeneration"] = 1.into();
+        assert!(observe(admitted, None).unconfirmed.is_some());
     }
 }

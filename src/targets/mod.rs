@@ -12,6 +12,8 @@ mod gateway;
 mod knative;
 mod object;
 mod patch;
+#[cfg(test)]
+mod testing;
 
 pub(crate) use cache::{Cache, Change, Lookup, Reads, Topic, Touched, Watch, WatchState};
 pub(crate) use object::{Kind, Meta, Object, Watched, erase};

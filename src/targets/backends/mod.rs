@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub(super) use self::rule::{Backend, Rule, Slot};
 use super::{Query, Unseen};
-use crate::api::Stage;
+use crate::api::{Phase, Stage};
 use crate::rollout::{Health, Revision, Routing, Target};
 use crate::traffic::{Percent, RevisionName, Traffic};
 
@@ -21,7 +21,7 @@ use crate::traffic::{Percent, RevisionName, Traffic};
 const SETTLING: Duration = Duration::from_secs(2);
 
 /// A rule, and its index in the object.
-type Placed<'a> = (usize, &'a Rule);
+pub(super) type Placed<'a> = (usize, &'a Rule);
 
 /// The part of a target that one config moves.
 pub(super) struct Split<'a> {
@@ -59,11 +59,14 @@ impl<'a> Split<'a> {
         })
     }
 
-    /// The rules that list `stable`, and in them only it and the canaries.
+    /// The rules that list `stable`, and in them only it and the canaries, earlier losers too.
     fn around(stable: &'a RevisionName, rules: &[Placed<'a>], query: &Query<'a>) -> Option<Self> {
         let names = [Some(stable), query.canary, query.declared_canary];
         let rules = having(rules, |rule| rule.lists(stable));
-        Self::of(&rules, names.into_iter().flatten(), query)
+        // Only while it has traffic, so that a write can drop its entry afterwards.
+        let revived =
+            losers(query).filter(|&name| rules.iter().any(|(_, rule)| rule.weight(&[name]) > 0));
+        Self::of(&rules, names.into_iter().flatten().chain(revived), query)
     }
 
     /// Whatever someone has given stable's traffic to.
@@ -107,6 +110,22 @@ impl<'a> Split<'a> {
 
     pub fn rules(&self) -> impl Iterator<Item = Placed<'a>> {
         self.rules.iter().copied()
+    }
+
+    /// Stable, or whatever is about to be.
+    pub fn stable(&self) -> &'a RevisionName {
+        self.names[0]
+    }
+
+    /// Whether a rollback would have anything to move in `rule`.
+    pub fn feeds_canary(&self, rule: &Rule) -> bool {
+        rule.weight(&self.names[1..]) > 0
+    }
+
+    /// The same backends in the rules that pass `test`, if any does.
+    pub fn narrowed(&self, test: impl Fn(Placed) -> bool) -> Option<Self> {
+        let rules: Vec<_> = self.rules().filter(|&placed| test(placed)).collect();
+        Self::of(&rules, self.names.iter().copied(), &self.query)
     }
 
     /// The entry that `name` has in `rule`, or else the one that it would be given a copy of.
@@ -179,8 +198,10 @@ fn most_telling(splits: &[Traffic], stable: &RevisionName, query: &Query) -> Opt
         Some(_) => 100 - query.weight.get(),
     };
     let share = |split: &&Traffic| split.share(stable).get();
+    // Where stable's shares are equal, what the canary lacks has gone to an earlier loser.
+    let ours = |split: &&Traffic| (share(split), query.canary.map(|canary| split.share(canary)));
     let (least, most) = (
-        splits.iter().min_by_key(share)?,
+        splits.iter().min_by_key(ours)?,
         splits.iter().max_by_key(share)?,
     );
     if share(&most) > written {
@@ -192,6 +213,18 @@ fn most_telling(splits: &[Traffic], stable: &RevisionName, query: &Query) -> Opt
             (least.clone()).capped(sole, Percent::saturating(99), stable)
         }
         _ => least.clone(),
+    })
+}
+
+/// The canaries whose last rollout ended without a promotion.
+fn losers<'a>(query: &Query<'a>) -> impl Iterator<Item = &'a RevisionName> {
+    let history = query.history;
+    let names = history.iter().map(|record| &record.canary_revision);
+    names.filter(move |&name| {
+        let last = history
+            .iter()
+            .rfind(|record| record.canary_revision == *name);
+        (last.and_then(|record| record.phase)).is_some_and(|phase| phase != Phase::Succeeded)
     })
 }
 

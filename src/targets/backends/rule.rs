@@ -37,7 +37,7 @@ impl Rule {
         self.0.iter().position(|backend| backend.is(name))
     }
 
-    pub(super) fn lists(&self, name: &RevisionName) -> bool {
+    pub fn lists(&self, name: &RevisionName) -> bool {
         self.position(name).is_some()
     }
 

@@ -145,6 +145,28 @@ fn drops_what_only_earlier_rollouts_used() {
 }
 
 #[test]
+fn shows_an_earlier_loser_that_someone_has_given_traffic() {
+    let after = |phases: &[&str]| {
+        let record = |phase| {
+            json!({"rolloutId": "id", "attempt": 1, "startedAt": "2026-01-01T00:00:00Z",
+                "stableRevision": "v1", "canaryRevision": "v2", "phase": phase})
+        };
+        let mut known = at_rest("v1", "v3");
+        known.status.history = serde_json::from_value(phases.iter().map(record).collect()).unwrap();
+        known
+    };
+    after(&["Aborted"]).sees("v1=50 v2=50", "v1=50 v2=50");
+    after(&["Failed", "Succeeded"]).sees("v1=50 v2=50", "v1=100");
+    let mut known = after(&["Failed"]);
+    known.sees("v1=50 v2=50", "v1=50 v2=50");
+    assert_eq!(known.write("v1=50 v2=50", "v1=100"), "v1=100 v2=0");
+    assert_eq!(known.write("v1=100 v2=0", "v1=90 v3=10"), "v1=90 v3=10");
+
+    (known.stage, known.status.canary_weight) = (Some(Stage::Measuring), Percent::ALL);
+    known.sees("v1=0 v3=1 | v1=0 v3=1 v2=1", "v3=50 v2=50");
+}
+
+#[test]
 fn reports_the_rule_that_someone_has_edited() {
     at(30).sees("v1=70 v2=30 | v1=50 v2=50", "v1=50 v2=50");
     at(30).sees("v1=70 v2=30 | v1=1", "v1=100");

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use self::route::Route;
 use self::service::Service;
-use super::backends::{Rule, Slot, Split};
+use super::backends::{Placed, Rule, Slot, Split};
 use super::{Edit, Kind, Lookup, Patch, Platform, Query, Unseen, Watched, erase};
-use crate::api::Preset;
+use crate::api::{Preset, Stage};
 use crate::rollout::Target;
 use crate::traffic::{RevisionName, Traffic};
 
@@ -64,16 +64,26 @@ impl<const GRPC: bool> Platform for Gateway<GRPC> {
         if route.deleted {
             return Err(Unseen::being_deleted(query.target));
         }
-        let split = split(route, query).map_err(Unseen::Unsupported)?;
+        let whole = split(route, query).map_err(Unseen::Unsupported)?;
+        let usable = whole.narrowed(|rule| misfit(lookup, route, &whole, query, rule).is_none());
+        let split = usable.as_ref().unwrap_or(&whole);
         let mut target = split.target(&route.uid, |name| {
-            let port = |(index, rule): (usize, &Rule)| {
-                route.rules[index].ports[split.entry_for(name, rule)?]
-            };
-            service::health(lookup, name, split.rules().filter_map(port))
+            // A canary that has yet to start must fit every rule.
+            let serves = name == split.stable() || Some(name) == running_canary(query);
+            let rules = if serves { split } else { &whole }.rules();
+            service::health(
+                lookup,
+                name,
+                rules.filter_map(|rule| port(route, split, name, rule)),
+            )
         })?;
+        let goes_forward = query.stage.is_some_and(|stage| stage != Stage::RollingBack);
+        let left_out = (whole.rules().filter(|_| goes_forward))
+            .find_map(|rule| misfit(lookup, route, &whole, query, rule));
         target.generation = route.generation;
         target.writer.clone_from(&route.writer);
         target.unconfirmed = (target.unconfirmed.take())
+            .or(left_out)
             .or_else(|| route.unaccepted.clone())
             .or_else(|| unresolved_canary(route, query, &target.traffic));
         Ok(target)
@@ -88,7 +98,9 @@ impl<const GRPC: bool> Platform for Gateway<GRPC> {
         let mut rules: Vec<Value> = serde_json::from_str(stored).map_err(|it| it.to_string())?;
         let is_gone =
             |name: &RevisionName| matches!(lookup.get::<Service>(name.as_str()), Ok(None));
-        for (index, slots) in split(route, query)?.rewritten(traffic, is_gone) {
+        let whole = split(route, query)?;
+        let usable = whole.narrowed(|rule| misfit(lookup, route, &whole, query, rule).is_none());
+        for (index, slots) in usable.unwrap_or(whole).rewritten(traffic, is_gone) {
             if slots.len() > MAX_BACKENDS {
                 return Err(format!(
                     "spec.rules[{index}] of {} {name} already has {MAX_BACKENDS} backendRefs, \
@@ -115,7 +127,10 @@ fn split<'a>(route: &'a Route, query: &Query<'a>) -> Result<Split<'a>, String> {
     let target = query.target;
     let rules = route.rules.iter().enumerate();
     let rules = rules.filter(|(_, rule)| target.rule.is_none() || rule.name == target.rule);
-    let rules: Vec<_> = rules.map(|(index, rule)| (index, &rule.backends)).collect();
+    let mut rules: Vec<_> = rules.map(|(index, rule)| (index, &rule.backends)).collect();
+    if rules.is_empty() {
+        rules = rules_of_rollout(route, query);
+    }
     match &target.rule {
         Some(name) if rules.is_empty() => Err(format!(
             "{} {} has no rule named {name:?}; give a rule that name, or change spec.targetRef.rule",
@@ -123,6 +138,53 @@ fn split<'a>(route: &'a Route, query: &Query<'a>) -> Result<Split<'a>, String> {
         )),
         _ => Split::find(&rules, query),
     }
+}
+
+/// Where a running rollout is, when its rule has lost its name.
+fn rules_of_rollout<'a>(route: &'a Route, query: &Query) -> Vec<Placed<'a>> {
+    let (Some(stable), Some(canary), Some(stage)) = (query.stable, query.canary, query.stage)
+    else {
+        return Vec::new();
+    };
+    let rules = route.rules.iter().map(|rule| &rule.backends).enumerate();
+    let (both, stable_only): (Vec<_>, Vec<_>) =
+        (rules.filter(|(_, rule)| rule.lists(stable))).partition(|(_, rule)| rule.lists(canary));
+    // A rollback removes the entry of a deleted canary, and must still see itself confirmed.
+    match both.is_empty() && stage == Stage::RollingBack {
+        true => stable_only,
+        false => both,
+    }
+}
+
+fn running_canary<'a>(query: &Query<'a>) -> Option<&'a RevisionName> {
+    (query.canary).filter(|_| query.stage.is_some_and(|stage| stage != Stage::Starting))
+}
+
+/// The port that `name` has in a rule, or would be given.
+fn port(route: &Route, split: &Split, name: &RevisionName, (index, rule): Placed) -> Option<u16> {
+    route.rules[index].ports[split.entry_for(name, rule)?]
+}
+
+/// Why a rule in which the canary has no weight is left out. Its wrong port then neither fails the
+/// canary nor blocks the rollback of the other rules.
+fn misfit(
+    lookup: &Lookup,
+    route: &Route,
+    split: &Split,
+    query: &Query,
+    placed: Placed,
+) -> Option<String> {
+    let (index, rule) = placed;
+    if split.feeds_canary(rule) {
+        return None;
+    }
+    let mut names = [split.stable()].into_iter().chain(running_canary(query));
+    names.find_map(|name| {
+        let port = port(route, split, name, placed)?;
+        let service = lookup.get::<Service>(name.as_str()).ok()??;
+        (!service.has(port))
+            .then(|| format!("spec.rules[{index}] uses port {port}, which Service {name} lacks"))
+    })
 }
 
 /// Keeps the port, the filters and every field that serin does not know.

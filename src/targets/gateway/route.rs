@@ -70,6 +70,7 @@ struct ParentRef {
     namespace: Option<String>,
     name: String,
     section_name: Option<String>,
+    port: Option<u16>,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,6 +100,14 @@ impl Route {
         parents.retain(|parent| {
             (spec.parent_refs.iter()).any(|named| parent.parent_ref.answers(named, namespace))
         });
+        // Nor that of a controller which no longer runs the parent.
+        let is_superseded = |parent: &Parent| {
+            parents.iter().any(|other| {
+                other.parent_ref.answers(&parent.parent_ref, namespace)
+                    && other.freshness(generation) > parent.freshness(generation)
+            })
+        };
+        let parents: Vec<_> = parents.iter().filter(|it| !is_superseded(it)).collect();
         let unaccepted = match parents.is_empty() {
             true => Some("no gateway has reported on the route".to_owned()),
             false => parents.iter().find_map(|parent| parent.lag(generation)),
@@ -107,7 +116,7 @@ impl Route {
             rules: rules.into_iter().map(|it| it.trim(namespace)).collect(),
             stored_rules: spec.rules,
             unaccepted,
-            unresolved: parents.iter().filter_map(Parent::unresolved).collect(),
+            unresolved: parents.iter().filter_map(|it| it.unresolved()).collect(),
             writer: metadata.writer_of(&["rules"]),
             deleted: metadata.deletion_timestamp.is_some(),
             generation,
@@ -138,19 +147,31 @@ impl WireRule {
 
 impl ParentRef {
     /// Whether a status entry with this reference is about `named`. Some controllers fill in the
-    /// namespace, and some leave out the section.
+    /// namespace, and some leave out the section or the port.
     fn answers(&self, named: &Self, namespace: &str) -> bool {
         let [own, other] = [self, named].map(|it| it.namespace.as_deref().unwrap_or(namespace));
         let sections = self.section_name.as_ref().zip(named.section_name.as_ref());
-        self.name == named.name && own == other && sections.is_none_or(|(own, other)| own == other)
+        self.name == named.name
+            && own == other
+            && sections.is_none_or(|(own, other)| own == other)
+            && (self.port.zip(named.port)).is_none_or(|(own, other)| own == other)
     }
 }
 
 impl Parent {
+    /// Orders entries by how late a generation they have judged.
+    fn freshness(&self, generation: i64) -> Option<(bool, Option<i64>)> {
+        let accepted = Condition::find(&self.conditions, "Accepted")?;
+        Some((
+            accepted.is_current(generation),
+            accepted.observed_generation,
+        ))
+    }
+
     fn lag(&self, generation: i64) -> Option<String> {
         let name = one_line(&self.parent_ref.name);
         let accepted = Condition::find(&self.conditions, "Accepted");
-        match accepted.filter(|accepted| accepted.observed_generation == generation) {
+        match accepted.filter(|accepted| accepted.is_current(generation)) {
             None => Some(format!("parent {name} has not yet seen the change")),
             Some(accepted) if accepted.status == "True" => None,
             Some(accepted) => Some(format!(

@@ -50,12 +50,18 @@ pub(super) fn health(
     let (Some(service), slices) = (service?, slices?) else {
         return Ok(None);
     };
-    let lacking = ports.find(|port| !service.ports.contains(port));
+    let lacking = ports.find(|&port| !service.has(port));
     Ok(Some(match lacking {
         Some(port) => Health::Empty(format!("its Service has no port {port}")),
         None if slices.iter().any(|slice| slice.has_ready) => Health::Ready,
         None => Health::Empty("its Service has no ready endpoint".to_owned()),
     }))
+}
+
+impl Service {
+    pub fn has(&self, port: u16) -> bool {
+        self.ports.contains(&port)
+    }
 }
 
 impl Watched for Service {

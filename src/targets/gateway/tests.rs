@@ -1,10 +1,7 @@
-use std::sync::Arc;
-
-use super::service::Slice;
 use super::*;
 use crate::api::{CanaryConfigStatus, TargetRef};
 use crate::rollout::Health;
-use crate::targets::{Cache, Change, Object, Watch};
+use crate::targets::testing::ask;
 use crate::traffic::Percent;
 
 /// A rollout from v1 to v2 on a route of generation 2.
@@ -13,6 +10,9 @@ struct Shop {
     target: Value,
     /// Of v2. Those of v1 are ready.
     endpoints: Value,
+    /// Of v1. Service v2 has port 80 alone.
+    ports: Value,
+    stage: Option<Stage>,
 }
 
 fn to(name: &str, weight: u32) -> Value {
@@ -38,11 +38,13 @@ impl Shop {
             }),
             target: json!({"apiVersion": "any/v1", "kind": "HTTPRoute", "name": "shop"}),
             endpoints: json!([{"conditions": {"ready": true}}]),
+            ports: json!([{"port": 80}]),
+            stage: None,
         }
     }
 
     fn ask<T>(&self, question: impl Fn(&Lookup, &Query) -> T) -> T {
-        let service = |name| json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}});
+        let service = |name, ports| json!({"metadata": {"name": name}, "spec": {"ports": ports}});
         let slice = |name, endpoints| {
             let labels = json!({"kubernetes.io/service-name": name});
             json!({"metadata": {"name": name, "labels": labels}, "endpoints": endpoints})
@@ -51,38 +53,32 @@ impl Shop {
             slice("v1", json!([{}])),
             slice("v2", self.endpoints.clone()),
         ];
-        let mut cache = Cache::new(false);
-        for (kind, objects) in [
-            (HTTP.kind(), vec![self.route.clone()]),
-            (Service::kind(), vec![service("v1"), service("v2")]),
-            (Slice::kind(), slices),
-        ] {
-            let namespace = None;
-            let watch = Watch { kind, namespace };
-            for mut object in objects {
-                for (key, value) in [
-                    ("namespace", "default"),
-                    ("uid", "u"),
-                    ("resourceVersion", "7"),
-                ] {
-                    object["metadata"][key] = value.into();
-                }
-                let object = Object::read(kind, &object.to_string()).unwrap();
-                cache.apply(&watch, Change::Put(object));
-            }
-            cache.apply(&watch, Change::Listed);
-        }
+        let services = vec![
+            service("v1", self.ports.clone()),
+            service("v2", json!([{"port": 80}])),
+        ];
+        let cluster = [
+            ("HTTPRoute", vec![self.route.clone()]),
+            ("Service", services),
+            ("EndpointSlice", slices),
+        ];
         let target: TargetRef = serde_json::from_value(self.target.clone()).unwrap();
         let status = CanaryConfigStatus {
             stable_revision: "v1".parse().ok(),
             canary_revision: "v2".parse().ok(),
             ..CanaryConfigStatus::default()
         };
-        let namespace = Arc::from("default");
-        question(
-            &cache.lookup(&namespace),
-            &Query::new(&target, None, &status),
-        )
+        let query = Query {
+            stage: self.stage,
+            ..Query::new(&target, None, &status)
+        };
+        ask(&cluster, |lookup| question(lookup, &query))
+    }
+
+    fn with_rule(mut self, backends: Value) -> Self {
+        let rules = self.route["spec"]["rules"].as_array_mut().unwrap();
+        rules.push(json!({"backendRefs": backends}));
+        self
     }
 
     fn observe(&self) -> Result<Target, Unseen> {
@@ -195,4 +191,78 @@ fn a_canary_without_the_port_that_it_would_be_given_cannot_serve() {
     let shop = Shop::new(json!([{"name": "v1", "port": 8080}]));
     let lack = Health::Empty("its Service has no port 8080".to_owned());
     assert_eq!(shop.canary_health(), lack);
+}
+
+#[test]
+fn a_running_rollout_follows_its_rule_under_another_name() {
+    let mut shop = Shop::new(json!([to("v1", 7), to("v2", 3)])).with_rule(json!([to("v1", 1)]));
+    (shop.target["rule"], shop.stage) = ("main".into(), Some(Stage::Measuring));
+    assert_eq!(
+        shop.halved().unwrap()["spec"]["rules"],
+        json!([{"backendRefs": [to("v1", 50), to("v2", 50)]}, {"backendRefs": [to("v1", 1)]}])
+    );
+
+    shop.route["spec"]["rules"][0]["backendRefs"] = json!([to("v1", 100)]);
+    assert!(matches!(shop.observe(), Err(Unseen::Unsupported(_))));
+    shop.stage = Some(Stage::RollingBack);
+    assert_eq!(shop.lag(), "");
+}
+
+#[test]
+fn a_new_rule_with_a_wrong_port_holds_a_step_and_neither_fails_the_canary_nor_holds_a_rollback() {
+    let wrong = json!([{"name": "v1", "port": 8080}]);
+    for (ports, lacking) in [
+        (json!([{"port": 80}]), "v1"),
+        (json!([{"port": 80}, {"port": 8080}]), "v2"),
+    ] {
+        let shop = Shop::new(json!([to("v1", 7), to("v2", 3)])).with_rule(wrong.clone());
+        let mut shop = Shop {
+            ports,
+            stage: Some(Stage::Measuring),
+            ..shop
+        };
+        let target = shop.observe().unwrap();
+        assert_eq!(target.traffic.to_string(), "v1 at 70 %, v2 at 30 %");
+        assert!(
+            ["v1", "v2"]
+                .iter()
+                .all(|name| target.can_serve(&name.parse().unwrap()))
+        );
+        assert_eq!(
+            shop.lag(),
+            format!("spec.rules[1] uses port 8080, which Service {lacking} lacks")
+        );
+        assert_eq!(
+            shop.halved().unwrap()["spec"]["rules"][1]["backendRefs"],
+            wrong
+        );
+
+        shop.stage = Some(Stage::RollingBack);
+        assert_eq!(shop.lag(), "");
+        shop.stage = Some(Stage::Starting);
+        assert!(matches!(shop.canary_health(), Health::Empty(_)));
+    }
+}
+
+#[test]
+fn stable_cannot_take_back_a_rule_whose_port_it_lacks() {
+    let shop = Shop::new(json!([{"name": "v1", "port": 8080}, to("v2", 1)]));
+    let target = shop.with_rule(json!([to("v1", 1)])).observe().unwrap();
+    assert!(!target.can_serve(&"v1".parse().unwrap()));
+}
+
+#[test]
+fn of_a_parents_entries_only_the_latest_count() {
+    let lag = |parents: Value| {
+        let mut shop = Shop::new(json!([to("v1", 1)]));
+        shop.route["status"]["parents"] = parents;
+        shop.lag()
+    };
+    let stale = parent("inner", 1, "False");
+    assert_eq!(lag(json!([stale, parent("inner", 2, "True")])), "");
+    let refused = json!([parent("inner", 1, "True"), parent("inner", 2, "False")]);
+    assert!(lag(refused).contains("has not accepted"));
+    let mut undated = parent("inner", 0, "True");
+    undated["conditions"] = json!([{"type": "Accepted", "status": "True"}]);
+    assert_eq!(lag(json!([stale, undated])), "");
 }

@@ -1,0 +1,39 @@
+//! A cluster of a few objects, for asking a platform what it sees.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Cache, Change, Lookup, Object};
+
+/// Objects by the name of their kind. The cluster does not have the kinds that are left out.
+pub(super) fn ask<T>(cluster: &[(&str, Vec<Value>)], question: impl Fn(&Lookup) -> T) -> T {
+    let (mut cache, namespace) = (Cache::new(false), Arc::from("default"));
+    loop {
+        let lookup = cache.lookup(&namespace);
+        let answer = question(&lookup);
+        let unopened = lookup.finish().unopened;
+        if unopened.is_empty() {
+            return answer;
+        }
+        for watch in unopened {
+            let Some((_, objects)) = cluster.iter().find(|(kind, _)| *kind == watch.kind.name)
+            else {
+                cache.apply(&watch, Change::Absent);
+                continue;
+            };
+            for mut object in objects.iter().cloned() {
+                for (key, value) in [
+                    ("namespace", "default"),
+                    ("uid", "u"),
+                    ("resourceVersion", "7"),
+                ] {
+                    object["metadata"][key] = value.into();
+                }
+                let object = Object::read(watch.kind, &object.to_string()).unwrap();
+                cache.apply(&watch, Change::Put(object));
+            }
+            cache.apply(&watch, Change::Listed);
+        }
+    }
+}
