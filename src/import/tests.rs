@@ -292,7 +292,7 @@ fn webhooks_become_hooks_unless_they_need_what_serin_does_not_send() {
     let webhook = |kind: &str| json!({"name": "gate", "type": kind, "url": "http://gate"});
     let converted = from_analysis(json!({"webhooks": [
         webhook("pre-rollout"),
-        merged(webhook("confirm-promotion"), json!({"timeout": "1h", "retries": 3})),
+        merged(webhook("rollout"), json!({"timeout": "1h", "retries": 3})),
         merged(webhook(""), json!({"metadata": {"cmd": "hey"}})),
         webhook("rollback"),
     ]}));
@@ -300,13 +300,27 @@ fn webhooks_become_hooks_unless_they_need_what_serin_does_not_send() {
         json!(converted.spec.hooks),
         json!([
             {"name": "gate", "when": "BeforeRollout", "url": "http://gate", "timeout": "10s"},
-            {"name": "gate-2", "when": "BeforePromotion", "url": "http://gate", "timeout": "5m"},
+            {"name": "gate-2", "when": "BeforeStep", "url": "http://gate", "timeout": "5m"},
         ])
     );
-    converted.assert_notes("spec.analysis.webhooks[1]", "already has 100 %");
+    converted.assert_notes("spec.analysis.webhooks[1]", "once a step");
     converted.assert_notes("spec.analysis.webhooks[1].retries", "not carried over");
     converted.assert_notes("spec.analysis.webhooks[2]", "depends on metadata");
     converted.assert_notes("spec.analysis.webhooks[3]", "serin abort");
+}
+
+#[test]
+fn gates_point_to_approval_and_become_no_hook() {
+    for kind in [
+        "confirm-rollout",
+        "confirm-traffic-increase",
+        "confirm-promotion",
+    ] {
+        let gate = json!({"name": "gate", "type": kind, "url": "http://tester/gate/check"});
+        let converted = from_analysis(json!({"webhooks": [gate]}));
+        assert!(converted.spec.hooks.is_empty());
+        converted.assert_notes("spec.analysis.webhooks[0]", "approval: true");
+    }
 }
 
 #[test]

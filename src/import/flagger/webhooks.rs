@@ -97,21 +97,14 @@ impl Draft {
 fn point(kind: &str) -> Result<(HookPoint, &'static str), &'static str> {
     match kind {
         "pre-rollout" => Ok((HookPoint::BeforeRollout, "")),
-        "confirm-rollout" => Ok((
-            HookPoint::BeforeRollout,
-            ", and waits at most maxIterations",
-        )),
         "rollout" => Ok((
             HookPoint::BeforeStep,
             ", called once a step and not once an interval",
         )),
-        "confirm-traffic-increase" => {
-            Ok((HookPoint::BeforeStep, ", and waits at most maxIterations"))
-        }
-        "confirm-promotion" => Ok((
-            HookPoint::BeforePromotion,
-            ", called when the canary already has 100 % (to stop earlier, give a step approval)",
-        )),
+        "confirm-rollout" | "confirm-traffic-increase" | "confirm-promotion" => Err(
+            "Flagger's gates answer 403 to say wait, which would fail the release; give a step \
+             `approval: true` and use `serin approve`",
+        ),
         "post-rollout" => Ok((HookPoint::AfterRollout, "")),
         "rollback" => Err("use `serin abort`"),
         "event" => Err("use notify, with a CloudEvents destination"),
