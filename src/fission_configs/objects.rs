@@ -52,6 +52,8 @@ struct Owner {
 pub(super) struct Original {
     pub metadata: Metadata,
     pub status: Status,
+    /// `newfunction`, also when the spec is invalid.
+    pub canary: Option<String>,
     pub spec: Result<Box<CanaryConfigSpec>, ImportError>,
 }
 
@@ -65,6 +67,8 @@ pub(super) struct Twin {
     pub original_uid: String,
     /// None if it cannot be read.
     pub spec: Option<CanaryConfigSpec>,
+    /// The function that `report` is about.
+    pub canary: Option<String>,
     /// What its status means for the original.
     pub report: Report,
 }
@@ -84,6 +88,7 @@ impl Watched for Original {
         Ok(Self {
             metadata: Metadata::deserialize(&object["metadata"])?,
             status: Status::read(&object["status"]),
+            canary: object["spec"]["newfunction"].as_str().map(str::to_owned),
             spec: fission::convert(&object).map(|converted| Box::new(converted.spec)),
         })
     }
@@ -113,6 +118,7 @@ impl Watched for Namesake {
             report: Report::of(&status, canary.unwrap_or_default()),
             metadata,
             original_uid,
+            canary: canary.map(str::to_owned),
             spec,
         }))))
     }

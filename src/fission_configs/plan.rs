@@ -102,6 +102,7 @@ impl Pair<'_> {
         let Original { status, spec, .. } = self.original;
         let Report { standing, message } = &twin.report;
         let is_deleted = twin.metadata.deletion_timestamp.is_some();
+        let has_other_canary = twin.canary != self.original.canary;
         // A twin's target cannot be changed, and its stable revision is read only once.
         let is_outdated = (spec.as_ref().ok().zip(twin.spec.as_ref())).is_some_and(|(new, old)| {
             (&new.target_ref, &new.stable_revision) != (&old.target_ref, &old.stable_revision)
@@ -109,7 +110,7 @@ impl Pair<'_> {
         if status.delegation() == Delegation::Restarting {
             return delete(Some(twin));
         }
-        if is_outdated || status.is_rearmed() {
+        if is_outdated || (is_deleted && has_other_canary) || status.is_rearmed() {
             // Fission's older CRDs drop conditions, so the deletion cannot wait to see this one.
             if status.delegation() == Delegation::Open && !status.is_rearmed() {
                 return delete(Some(twin));
@@ -118,7 +119,7 @@ impl Pair<'_> {
                 "the config has changed: the traffic returns, and the rollout starts again";
             return self.say(Standing::InProgress, message, Delegation::Restarting);
         }
-        if standing.is_final() {
+        if standing.is_final() && !has_other_canary {
             return self.say(*standing, message, Delegation::Open);
         }
         match spec {

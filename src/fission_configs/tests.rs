@@ -158,6 +158,33 @@ fn an_earlier_functions_result_is_not_the_new_ones() {
 }
 
 #[test]
+fn a_new_function_runs_although_the_earlier_one_has_just_ended() {
+    for (phase, reason) in [("Failed", "FailureRateExceeded"), ("Succeeded", "Promoted")] {
+        let mut world = World::running();
+        world.end("v2", phase, reason);
+        world.original["spec"]["newfunction"] = json!("v3");
+        world.original["spec"]["duration"] = json!("soon");
+        world.settle();
+        assert_eq!(world.summary(), "pending InvalidSpec False False");
+        world.original["spec"]["duration"] = json!("1m");
+        assert_eq!(world.settle(), ["update", "report"]);
+        assert_eq!(world.ours["spec"]["canaryRevision"], "v3");
+        assert_eq!(world.summary(), "pending InProgress True False");
+    }
+}
+
+#[test]
+fn a_new_function_gets_a_new_twin_if_the_earlier_ones_is_being_deleted() {
+    let mut world = World::running();
+    world.ours["metadata"]["deletionTimestamp"] = json!(world.now);
+    world.end("v2", "Aborted", "ConfigDeleted");
+    world.original["spec"]["newfunction"] = json!("v3");
+    assert_eq!(world.settle(), ["report"]);
+    world.ours = Value::Null;
+    assert_eq!(world.settle(), ["report", "create", "report"]);
+}
+
+#[test]
 fn a_function_that_already_has_the_traffic_has_succeeded() {
     let mut world = World::running();
     world.ours["status"] =
