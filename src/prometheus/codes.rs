@@ -57,6 +57,9 @@ impl Codes {
         match self {
             Self::Label(_) => http(code).or_else(|| grpc_name(code)),
             Self::Traefik if labels.get("protocol") == "grpc" => http(code).or(Some(grpc(code))),
+            // Traefik writes no status for a connection that it hands over.
+            Self::Traefik if code == "0" && labels.get("protocol") == "websocket" => Some(101),
+            Self::Traefik if code == "0" => Some(CLIENT_LEFT),
             Self::Traefik => http(code),
             Self::Istio if code == "0" => {
                 let mut flags = labels.get("response_flags").split(',');

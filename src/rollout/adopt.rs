@@ -1,8 +1,8 @@
 //! Meeting a target: choosing its stable revision.
 
-use super::Health;
 use super::machine::Machine;
 use super::run::new_record;
+use super::{Health, Routing};
 use crate::api::{InheritedShare, Phase, Plan, Reason, TargetRecord};
 use crate::traffic::{Percent, RevisionName};
 
@@ -29,7 +29,8 @@ impl Machine<'_> {
             stored.reason,
             Some(Reason::AwaitingRevision | Reason::TargetNotFound)
         ) && stored.phase == Some(Phase::Pending);
-        if waited || stored.target.is_some() {
+        let stands = self.standing_outcome(&stable);
+        if stands.is_none() && (waited || stored.target.is_some()) {
             let message = format!(
                 "{stable} was serving when serin found the target, and became stable unjudged"
             );
@@ -39,16 +40,46 @@ impl Machine<'_> {
             uid: self.target.uid.clone(),
             ..TargetRecord::default()
         };
+        if let Some((id, canary)) = stands {
+            self.held.last_candidate = Some(canary.clone());
+            (
+                self.draft.status.rollout_id,
+                self.draft.status.canary_revision,
+            ) = (Some(id), Some(canary));
+        }
         self.take_as_stable(stable);
         true
     }
 
+    /// A route that is created again points at the same backends, so a canary that was taken back
+    /// stays so. A target's own revisions are new ones, whatever their names.
+    fn standing_outcome(&self, stable: &RevisionName) -> Option<(String, RevisionName)> {
+        let last = self.draft.status.history.last()?;
+        let was_cut_off = matches!(
+            last.reason,
+            Some(Reason::TargetReplaced | Reason::TargetNotFound)
+        );
+        let stands = self.target.routing == Routing::Backends
+            && matches!(last.phase, Some(Phase::Failed | Phase::Aborted))
+            && !was_cut_off
+            && last.canary_revision != *stable
+            && self.candidate() == Some(&last.canary_revision);
+        stands.then(|| (last.rollout_id.clone(), last.canary_revision.clone()))
+    }
+
     fn choose_stable(&self, plan: &Plan) -> Result<RevisionName, (Reason, String)> {
         let waiting = || {
-            (
-                Reason::AwaitingRevision,
-                "waiting for the target's first revision to be ready".to_owned(),
-            )
+            let mut message = "waiting for the target's first revision to be ready".to_owned();
+            if let Some(first) = self
+                .target
+                .traffic
+                .revisions()
+                .next()
+                .or(self.target.latest_created.as_ref())
+            {
+                message += &format!(": {}", self.ailment(first));
+            }
+            (Reason::AwaitingRevision, message)
         };
         if !self
             .target

@@ -1,6 +1,7 @@
 //! Asking hooks. The calls are made elsewhere; here they are wanted, and their answers read.
 
 use super::draft::Draft;
+use super::rest::DELETION_PATIENCE;
 use super::{HookAnswer, HookCall, HookKey};
 use crate::api::{HookPoint, Phase, Reason, RolloutRecord};
 use crate::traffic::Percent;
@@ -80,6 +81,16 @@ impl Draft<'_> {
             let bound = plan.interval.saturating_mul(plan.max_iterations);
             record.hooks_due_until =
                 Some(self.now + bound.min(std::time::Duration::from_secs(86_400)));
+        }
+    }
+
+    /// Keeps a deleted config for a little while, so that its last hooks are not cut off.
+    pub(super) fn await_last_hooks(&mut self) {
+        if let Some(deleted_at) = self.input.deleted_at
+            && !self.decision.hook_calls.is_empty()
+        {
+            self.wake_at(deleted_at + DELETION_PATIENCE);
+            self.decision.released &= self.now >= deleted_at + DELETION_PATIENCE;
         }
     }
 

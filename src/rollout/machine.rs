@@ -42,6 +42,7 @@ impl<'a> Machine<'a> {
         let known = self.draft.status.stable_revision.is_some() && self.held.uid == self.target.uid;
         if !known && !self.adopt() {
             self.draft.decision.released = self.is_deleting();
+            self.draft.call_after_hooks();
             return self.draft;
         }
         let run = Run::take(&mut self.draft.status);

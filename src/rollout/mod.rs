@@ -57,6 +57,7 @@ pub fn decide(input: &Input<'_>) -> Decision {
     // being left with traffic.
     let owes_traffic = reason == Reason::PermissionDenied && draft.status.progress.is_some();
     draft.decision.released = input.deleted_at.is_some() && !owes_traffic;
+    draft.call_after_hooks();
     match input.plan {
         Ok(_) => draft.report(Phase::Pending, reason, message.clone()),
         Err(invalid) => draft.report_invalid(invalid),

@@ -21,6 +21,7 @@ const LONG_STEP: Duration = Duration::from_secs(60);
 impl Draft<'_> {
     pub(super) fn publish(mut self) -> Decision {
         let stored = self.input.status;
+        self.await_last_hooks();
         self.announce_new_state();
         let is_transition = self.status != *stored
             && (past(&self.status) != past(stored) || essence(&self.status) != essence(stored));

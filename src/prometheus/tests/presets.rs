@@ -148,7 +148,9 @@ async fn kourier_names_the_revision_in_its_cluster() {
 async fn traefik_is_read_in_both_label_formats_and_for_grpc() {
     let rule = "NS-shop-svc-x-gw-infra-edge-ep-web-0-0123456789abcdef0123-svc";
     let http = [
-        (r#"protocol="http",code="200""#, 8),
+        (r#"protocol="http",code="200""#, 6),
+        (r#"protocol="websocket",code="0""#, 1),
+        (r#"protocol="http",code="0""#, 1),
         (r#"protocol="http",code="500""#, 2),
     ];
     let grpc = [

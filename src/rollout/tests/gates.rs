@@ -169,3 +169,23 @@ fn warm_up_follows_load_that_grows_late() {
     world.reconcile();
     assert_eq!(world.revision("v1").min_scale, Some(20));
 }
+
+#[test]
+fn the_last_hook_is_called_when_the_config_or_the_target_is_deleted() {
+    let spec = json!({"hooks": [hook("report", "AfterRollout")]});
+    let mut world = World::at_weight(spec.clone(), 10);
+    world.target_exists = false;
+    world.reconcile();
+    assert_eq!(world.hook_calls.len(), 1);
+
+    let mut world = World::at_weight(spec, 10);
+    world.hooks.insert(
+        "report".to_owned(),
+        HookAnswer::NotYet("timed out".to_owned()),
+    );
+    world.deleted_at = Some(world.now);
+    world.run_for(25);
+    assert_eq!((world.hook_calls.len(), world.released), (1, false));
+    world.run_for(5);
+    assert!(world.released);
+}

@@ -280,3 +280,18 @@ fn no_step_is_taken_while_the_route_lags() {
         "v1=90 v2=10 v1#live=0",
     );
 }
+
+#[test]
+fn a_failed_backend_stays_failed_when_its_route_is_created_again() {
+    let mut world = World::declared(json!({"canaryRevision": "v2"}), &[], "v1=100");
+    world.target.routing = crate::rollout::Routing::Backends;
+    world.push("v1", Health::Ready);
+    world.push("v2", Health::Ready);
+    world.set_failure_percent("v2", 100);
+    world.run_to_the_end();
+    world.target_exists = false;
+    world.reconcile();
+    (world.target_exists, world.target.uid) = (true, "uid-2".to_owned());
+    world.expect(Phase::Failed, Reason::FailureRateExceeded, "v1=100");
+    assert_eq!(world.control(Verb::Retry), None);
+}
