@@ -36,6 +36,14 @@ async fn resumes_after_a_kill_in_every_shift_and_step_and_counts_each_request_on
         started.extend(steps(&status).last().map(|step| step["startedAt"].clone()));
         shop.service.hold_route_confirmation(weight < 100);
 
+        // A scrape that began before the step counts towards its minRequests only in part.
+        let scraped = format!(
+            r#"min(timestamp(target_info{{k8s_namespace_name="{}"}})) > {}"#,
+            scene.namespace,
+            Utc::now().timestamp_millis() as f64 / 1000.0
+        );
+        scene.testbed.prometheus().wait_for(&scraped).await?;
+
         // Half of the step's requests come before the kill, and half while serin is dead.
         let half = 20 * 100 / weight;
         assert_eq!(shop.service.send(half).await?.requests(V2), 20);
@@ -105,7 +113,13 @@ async fn holds_through_restarts_of_the_api_server_and_prometheus_and_then_goes_o
     let testbed = Testbed::start().await?;
     install_crd(&testbed).await?;
     let scene = Scene::on(&testbed, "servers").await?;
-    let operator = (scene.operator()).args(["--leader-elect", "--lease-duration=5s"]);
+    let lease = [
+        "--leader-elect",
+        "--lease-duration=5s",
+        "--lease-namespace",
+        &scene.namespace,
+    ];
+    let operator = scene.operator().args(lease);
     let never_enough = json!({"minRequests": 1_000_000});
     let shop = scene.shop_with(operator, never_enough).await?;
     let load = shop.service.load(100)?;
