@@ -41,7 +41,8 @@ fissionConfigs: false
 
 # The namespaces to serve, which must exist, each with a Role. Empty means all, with a ClusterRole.
 namespaces: []
-# A label selector for the CanaryConfigs to serve, as in shard=a. Empty means all.
+# Serve only the CanaryConfigs with these labels, as in shard=a. Put such releases in one namespace,
+# where each may read the others' Leases to learn that one has gone.
 selector: ""
 pollInterval: 5s
 # Hosts that hooks may call besides the Services of their namespace: HOST or *.DOMAIN, and any :PORT.

@@ -42,6 +42,9 @@
 {{- /* RBAC cannot limit a create by name. */ -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "serin.name" . }}], verbs: [get, update]}
+{{- if .Values.selector }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{/* A role and its binding to the operator. With no namespace they are cluster-wide. */}}

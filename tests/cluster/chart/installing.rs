@@ -134,6 +134,7 @@ async fn a_release_with_everything_on_serves_and_guards_only_its_namespaces() ->
     let rest = json!({
         "crds": {"install": false},
         "namespaces": [scene.namespace],
+        "selector": "shard notin (a,b)",
         "pollInterval": "250ms",
         "prometheus": {
             "urlSecret": all, "tokenSecret": all, "caSecret": all, "clientCertSecret": all,

@@ -77,6 +77,10 @@ async fn each_platform_and_option_grants_only_its_own_permissions() -> Result<()
             json!({"warmUp": true}),
             format!("revisions.serving.knative.dev patch{KNATIVE}"),
         ),
+        (
+            json!({"selector": "shard=a"}),
+            format!("leases.coordination.k8s.io get{KNATIVE}"),
+        ),
         (alone("httpRoute"), route("httproutes")),
         (alone("grpcRoute"), route("grpcroutes")),
         (alone("elpio"), elpio.to_owned()),
