@@ -5,6 +5,7 @@ mod cli;
 mod crd;
 mod fission_configs;
 mod fleet;
+mod image;
 mod knative;
 mod manifests;
 mod monitoring;
