@@ -6,7 +6,8 @@ groups:
         expr: |
           max by (config_namespace, config, phase, reason) (
             serin_config_status{phase="Failed"}
-            or serin_config_status{phase="Aborted", reason=~"MaxIterationsReached|BaselineUnhealthy"}
+            or serin_config_status{phase="Aborted", reason!~"AbortedByUser|Superseded|Undone|ConfigDeleted"}
+            or label_replace(serin_config_aborted, "phase", "Aborted", "", "")
           )
         labels:
           severity: warning
@@ -34,8 +35,17 @@ groups:
             It has been blocked for 30 minutes.
             Run `serin status {{ $labels.config }} -n {{ $labels.config_namespace }}` to see by what.
 
+      # A paused rollout keeps the reason of its pause, so the leader's failing queries stand in.
       - alert: SerinMetricsUnavailable
-        expr: max by (config_namespace, config) (serin_config_status{reason="MetricsUnavailable"})
+        expr: |
+          max by (config_namespace, config) (
+            serin_config_status{reason="MetricsUnavailable"}
+            or (
+              serin_config_status{phase="Paused"}
+              and on (config_namespace, config) serin_canary_weight_percent > 0
+              and on (job, instance) increase(serin_prometheus_query_errors_total[2m]) > 0
+            )
+          )
         for: 5m
         labels:
           severity: warning

@@ -192,6 +192,8 @@ async fn gives_every_panel_data_and_raises_every_alert_for_its_own_cause() -> Re
         "SerinRolloutFailed bad",
         "SerinRolloutStuck orphan",
         "SerinMetricsUnavailable slow",
+        // It is Paused, with half of the traffic.
+        "SerinMetricsUnavailable frail",
         "SerinStableUnavailable frail",
         "SerinNotificationsLost gone",
     ];

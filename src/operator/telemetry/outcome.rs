@@ -28,6 +28,7 @@ pub(super) const VERDICTS: [(Phase, &[Reason]); 3] = [
             Superseded,
             Undone,
             ConfigDeleted,
+            InvalidSpec,
             TargetNotFound,
             TargetReplaced,
             UnsupportedTarget,

@@ -37,6 +37,7 @@ struct Row {
     /// The error stands in for the reason.
     state: Result<(Phase, Reason), &'static str>,
     weight: u32,
+    aborted_for: Option<Reason>,
     rollout: Option<Box<Rollout>>,
 }
 
@@ -67,6 +68,7 @@ impl Snapshot {
                 key: key.clone(),
                 state: status.and_then(|it| it.phase.zip(it.reason).ok_or("NoStatus")),
                 weight: status.map_or(0, |status| status.canary_weight.get()),
+                aborted_for: status.ok().and_then(lasting_abort),
                 rollout: status.ok().and_then(|status| Rollout::of(status, now)),
             }
         };
@@ -94,6 +96,13 @@ impl Snapshot {
                 Err(why) => ("Unknown".to_owned(), why.to_owned()),
             };
             row.encode(&mut metric, [("phase", &phase), ("reason", &reason)], 1)?;
+        }
+        let help = "1 while a config is Pending for the reason that aborted its last rollout.";
+        let mut metric = gauge(page, "serin_config_aborted", help)?;
+        for row in &self.configs {
+            if let Some(reason) = row.aborted_for {
+                row.encode(&mut metric, [("reason", &reason.to_string())], 1)?;
+            }
         }
         let help = "The canary's percentage of the traffic that it and stable carry.";
         let mut metric = gauge(page, "serin_canary_weight_percent", help)?;
@@ -176,6 +185,13 @@ impl Rollout {
             }),
         }))
     }
+}
+
+/// While its cause lasts, such as an invalid spec, an abort shows only in history.
+fn lasting_abort(status: &CanaryConfigStatus) -> Option<Reason> {
+    let record = status.history.last()?;
+    let is_hidden = status.phase == Some(Phase::Pending) && record.phase == Some(Phase::Aborted);
+    (record.reason).filter(|_| is_hidden && record.reason == status.reason)
 }
 
 fn gauge<'a>(

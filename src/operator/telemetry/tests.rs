@@ -59,6 +59,21 @@ async fn keeps_the_evidence_of_an_ended_rollout_for_ten_minutes_and_then_two_ser
 }
 
 #[tokio::test]
+async fn shows_an_abort_that_its_lasting_cause_keeps_out_of_the_phase() {
+    let shows = async |phase: &str, reason: &str| {
+        let mut status = failed_at_noon();
+        let record = &mut status["history"][0];
+        (record["phase"], record["reason"]) = ("Aborted".into(), "InvalidSpec".into());
+        (status["phase"], status["reason"]) = (phase.into(), reason.into());
+        let line = r#"serin_config_aborted{…,reason="InvalidSpec"} 1"#.to_owned();
+        series("cart", status, "23:00:00").await.contains(&line)
+    };
+    assert!(shows("Pending", "InvalidSpec").await);
+    assert!(!shows("Aborted", "InvalidSpec").await);
+    assert!(!shows("Pending", "TargetConflict").await);
+}
+
+#[tokio::test]
 async fn lets_no_text_from_a_status_or_a_name_into_the_page_as_it_is() {
     let first = async |name, status| series(name, status, "12:00:00").await.remove(0);
     let invented = first("cart", json!({"phase": "Idle", "reason": "x\"} 1\ny"})).await;
@@ -79,11 +94,29 @@ async fn serves_its_counters_at_zero_when_no_engine_answers() {
         "serin_leader 0",
         "serin_prometheus_query_errors_total 0",
         r#"serin_verdicts_total{phase="Failed",reason="FailureRateExceeded"} 0"#,
+        r#"serin_verdicts_total{phase="Aborted",reason="InvalidSpec"} 0"#,
         r#"serin_api_writes_total{write="route",result="refused"} 0"#,
         r#"serin_notifications_total{destination="ops",result="dropped"} 0"#,
     ] {
         assert!(page.lines().any(|it| it == line), "no {line} in {page}");
     }
+}
+
+#[test]
+fn the_alert_for_a_failed_rollout_spares_only_aborts_that_someone_asked_for() {
+    let rules = include_str!("../../../dashboards/alerts.yaml");
+    let (_, rest) = rules.split_once(r#"phase="Aborted", reason!~""#).unwrap();
+    let spared = rest.split('"').next().unwrap().split('|');
+    let asked_for = [
+        Reason::AbortedByUser,
+        Reason::Superseded,
+        Reason::Undone,
+        Reason::ConfigDeleted,
+    ];
+    assert_eq!(
+        spared.collect::<Vec<_>>(),
+        asked_for.map(|it| it.to_string())
+    );
 }
 
 fn rolling_back(weight: u32) -> CanaryConfigStatus {
