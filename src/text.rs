@@ -2,14 +2,21 @@
 
 const MAX_EXCERPT: usize = 80;
 
+/// Whether a terminal would obey this character, or reorder a line for it, instead of showing it.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` with everything that a terminal would act on or hide written as an escape.
 pub(crate) fn printable(text: &str) -> String {
+    const KEPT: [char; 3] = ['"', '\'', '\\'];
     let mut shown = String::new();
-    for c in text.chars() {
-        match c {
-            '"' | '\'' | '\\' => shown.push(c),
-            _ => shown.extend(c.escape_debug()),
-        }
+    // Escaping whole runs, not single characters, leaves combining marks on their letters.
+    for run in text.split_inclusive(KEPT) {
+        let body = run.strip_suffix(KEPT).unwrap_or(run);
+        shown.extend(body.escape_debug());
+        shown += &run[body.len()..];
     }
     shown
 }
@@ -39,4 +46,18 @@ pub(crate) fn closest<'a>(
     };
     let nearest = choices.into_iter().filter_map(distance).min();
     nearest.map(|(_, choice)| choice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printable_escapes_what_is_obeyed_or_hidden_and_keeps_writing() {
+        let writing = "\"e\u{301}\" 'नमस्ते' 界 \\d";
+        assert_eq!(printable(writing), writing);
+        assert_eq!(printable("a\n\u{9b}\u{200b}"), r"a\n\u{9b}\u{200b}");
+        let obeyed: String = ('\0'..='\u{ffff}').filter(|c| is_unprintable(*c)).collect();
+        assert!(!printable(&obeyed).contains(is_unprintable));
+    }
 }

@@ -1,6 +1,8 @@
 //! Reaching the cluster as kubectl does, and saying plainly why that failed.
 
 use std::error::Error;
+use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,8 +10,8 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, ResourceExt};
 
-use super::Failure;
 use super::view::Invocation;
+use super::{Failure, proxy};
 use crate::api::{CanaryConfig, format_duration, parse_duration};
 use crate::traffic::{is_dns_label, is_object_name};
 
@@ -54,12 +56,13 @@ pub(crate) fn config_name(text: &str) -> Result<String, &'static str> {
 impl ClusterArgs {
     /// The client's settings: from a kubeconfig, or in a pod without one, from its ServiceAccount.
     pub(crate) async fn config(&self) -> Result<Config, Failure> {
-        let read = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
+        let list = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let read = match (&self.kubeconfig, &list) {
+            (Some(path), _) => Kubeconfig::read_from(path),
+            (None, Some(list)) => read_list(list),
+            (None, None) => Kubeconfig::read(),
         };
-        let named = std::env::var_os("KUBECONFIG").is_some_and(|value| !value.is_empty());
-        let chosen = named || self.kubeconfig.is_some() || self.context.is_some();
+        let chosen = list.is_some() || self.kubeconfig.is_some() || self.context.is_some();
         let kubeconfig = match read {
             Ok(kubeconfig) => kubeconfig,
             Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath) if !chosen => {
@@ -87,8 +90,9 @@ impl ClusterArgs {
             context: self.context.clone(),
             ..KubeConfigOptions::default()
         };
+        let proxy_url = self.proxy_url(&kubeconfig);
         let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        config.map_err(|error| {
+        let mut config = config.map_err(|error| {
             Failure(match error {
                 KubeconfigError::CurrentContextNotSet => {
                     format!("the kubeconfig has no current context; {contexts}")
@@ -96,9 +100,24 @@ impl ClusterArgs {
                 KubeconfigError::LoadContext(name) => {
                     format!("the kubeconfig has no context {name:?}; {contexts}")
                 }
+                KubeconfigError::ParseNoProxy(cause) => {
+                    format!("cannot use NO_PROXY: {cause}; give hosts with one comma between them")
+                }
                 other => format!("cannot use the kubeconfig: {other}"),
             })
-        })
+        })?;
+        let variable = |name: &str| std::env::var(name).ok();
+        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url.as_deref(), variable)?;
+        Ok(config)
+    }
+
+    /// The `proxy-url` of the chosen context's cluster.
+    fn proxy_url(&self, file: &Kubeconfig) -> Option<String> {
+        let name = self.context.as_ref().or(file.current_context.as_ref())?;
+        let context = file.contexts.iter().find(|it| it.name == *name)?;
+        let name = &context.context.as_ref()?.cluster;
+        let cluster = file.clusters.iter().find(|it| it.name == *name)?;
+        cluster.cluster.as_ref()?.proxy_url.clone()
     }
 
     pub(super) fn invocation(&self) -> Invocation {
@@ -123,6 +142,17 @@ impl ClusterArgs {
                 .map_err(|error| Failure(format!("cannot use the kubeconfig: {error}")))?,
         })
     }
+}
+
+/// Merges the files of a `KUBECONFIG` list. A missing one is an error only if all are missing.
+fn read_list(list: &OsStr) -> Result<Kubeconfig, KubeconfigError> {
+    let paths = std::env::split_paths(list).filter(|path| !path.as_os_str().is_empty());
+    let (missing, present): (Vec<_>, Vec<_>) = paths.map(Kubeconfig::read_from).partition(|read| {
+        matches!(read, Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound)
+    });
+    let files = if present.is_empty() { missing } else { present };
+    let mut files = files.into_iter();
+    files.try_fold(Kubeconfig::default(), |merged, file| merged.merge(file?))
 }
 
 /// One cluster, and the namespace that the person means.
@@ -280,4 +310,57 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> 
     // A name lookup that hangs must not keep the process alive past its deadline.
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_kubeconfig_list_skips_missing_files_but_not_broken_ones() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &&str| folder.path().join(name);
+        fs::write(path(&"a"), "current-context: a").unwrap();
+        fs::write(path(&"b"), "current-context: b").unwrap();
+        fs::write(path(&"broken"), "contexts: 7").unwrap();
+        let read =
+            |names: &[&str]| read_list(&std::env::join_paths(names.iter().map(path)).unwrap());
+
+        let merged = read(&["gone", "a", "lost", "b"]).unwrap();
+        assert_eq!(merged.current_context.as_deref(), Some("a"));
+        assert!(matches!(
+            read(&["a", "broken"]),
+            Err(KubeconfigError::Parse(_))
+        ));
+        let none = read(&["gone", "lost"]);
+        assert!(matches!(none, Err(KubeconfigError::ReadConfig(_, it)) if it == path(&"gone")));
+    }
+
+    /// Making a client sends nothing.
+    #[tokio::test]
+    async fn every_kind_of_proxy_in_a_kubeconfig_gives_a_client() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let args = ClusterArgs {
+            namespace: None,
+            context: Some("far".to_owned()),
+            kubeconfig: Some(file.path().to_owned()),
+            request_timeout: Duration::from_secs(1),
+        };
+        for scheme in ["http", "https", "socks5"] {
+            let proxy = format!("{scheme}://proxy.test:3128/");
+            let cluster = json!({"server": "https://api.test", "proxy-url": proxy});
+            let kubeconfig = json!({
+                "contexts": [{"name": "far", "context": {"cluster": "behind"}}],
+                "clusters": [{"name": "behind", "cluster": cluster}],
+            });
+            fs::write(&file, kubeconfig.to_string()).unwrap();
+            let config = args.config().await.unwrap();
+            assert_eq!(config.proxy_url, Some(proxy.parse().unwrap()));
+            assert_eq!(args.connect().await.err().map(|failure| failure.0), None);
+        }
+    }
 }

@@ -11,9 +11,10 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::connection::{CallError, ClusterArgs, Connection, config_name};
-use super::view::{Transcript, printable};
+use super::view::Transcript;
 use super::{Failure, Outcome, TIMED_OUT, print, tell};
 use crate::api::{CanaryConfig, Control, ControlRecord, Verb, format_duration, parse_duration};
+use crate::text::printable;
 
 const POLL: Duration = Duration::from_millis(200);
 

@@ -5,8 +5,10 @@ use std::process::ExitCode;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+use serde_saphyr::DoubleQuoted;
 
 use super::manifest::{self, Object, Source};
+use super::output::{self, escaped, needs_escape};
 use super::{Failure, Outcome, print, tell};
 use crate::api::CanaryConfigSpec;
 use crate::import::{Converted, fission, flagger};
@@ -194,7 +196,6 @@ fn without_defaults(spec: &CanaryConfigSpec) -> Value {
 }
 
 fn render(configs: &[Value], format: Format) -> Result<String, Failure> {
-    let json = |value: &Value| serde_json::to_string_pretty(&Tidy(value)).map(|text| text + "\n");
     match (format, configs) {
         (Format::Yaml, _) | (_, []) => {
             let documents = configs
@@ -202,14 +203,15 @@ fn render(configs: &[Value], format: Format) -> Result<String, Failure> {
                 .map(|config| serde_saphyr::to_string(&Tidy(config)));
             let documents: Result<Vec<_>, _> = documents.collect();
             documents
-                .map(|all| all.join("---\n"))
-                .map_err(|error| error.to_string())
+                .map(|all| escaped(&all.join("---\n")))
+                .map_err(|error| Failure(format!("cannot write YAML: {error}")))
         }
-        (Format::Json, [config]) => json(config).map_err(|error| error.to_string()),
-        (Format::Json, _) => json(&json!({"apiVersion": "v1", "kind": "List", "items": configs}))
-            .map_err(|error| error.to_string()),
+        (Format::Json, [config]) => output::json(&Tidy(config)),
+        (Format::Json, _) => {
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": configs});
+            output::json(&Tidy(&list))
+        }
     }
-    .map_err(|error| Failure(format!("cannot write the result: {error}")))
 }
 
 /// A value as a person would write it: keys in their usual order, and 10 for 10.0.
@@ -225,6 +227,10 @@ impl Serialize for Tidy<'_> {
                 serializer.collect_map(fields)
             }
             Value::Array(items) => serializer.collect_seq(items.iter().map(Tidy)),
+            // No other style of YAML has escapes. Keys need none: they are fields or label names.
+            Value::String(text) if text.contains(needs_escape) => {
+                DoubleQuoted(text).serialize(serializer)
+            }
             other => match other.as_f64() {
                 Some(real) if real.fract() == 0.0 && real.abs() < 1e15 => {
                     serializer.serialize_i64(real as i64)
@@ -317,6 +323,24 @@ spec:
                 assert_eq!(json!(config.metadata.labels), json!({word: word}));
             }
         }
+    }
+
+    #[test]
+    fn what_a_terminal_would_obey_is_escaped_and_keeps_its_value() {
+        let annotated = |key: &str, text: &str| {
+            let annotations = escaped(&json!({key: text}).to_string());
+            imported(&FISSION.replace("uid: '1'", &format!("annotations: {annotations}"))).configs
+        };
+        let long = "a \u{2066}word ".repeat(40);
+        for text in ["a\u{9b}2J", "a\u{202e}b", "a\n\\\u{202e}\n\tb\n", &long] {
+            for format in [Format::Yaml, Format::Json] {
+                let printed = render(&annotated("note", text), format).unwrap();
+                assert!(!printed.contains(needs_escape), "{printed:?}");
+                let (config, _) = manifest::objects(&printed).unwrap()[0].config().unwrap();
+                assert_eq!(json!(config.metadata.annotations), json!({"note": text}));
+            }
+        }
+        assert!(annotated("a\u{202e}b", "as a key it is refused").is_empty());
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod history;
 mod import;
 mod manifest;
 mod output;
+mod proxy;
 mod run;
 mod simulate;
 mod status;
@@ -25,6 +26,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Verb;
+use crate::text::printable;
 use connection::block_on;
 
 /// Progressive canary rollouts for Kubernetes, judged on Prometheus request counts.
@@ -137,9 +139,9 @@ pub(crate) fn print(text: &str) -> Result<(), Failure> {
 }
 
 /// Writes lines to standard error, where a failure to write has nowhere to be reported. They may
-/// quote the cluster or a file, so control characters are replaced.
+/// quote the cluster or a file, so control characters are escaped.
 pub(crate) fn tell(text: &str) {
     for line in text.lines() {
-        let _ = writeln!(io::stderr(), "{}", view::printable(line));
+        let _ = writeln!(io::stderr(), "{}", printable(line));
     }
 }

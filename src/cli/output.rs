@@ -6,7 +6,8 @@ use serde::Serialize;
 use terminal_size::{Height, Width, terminal_size_of};
 
 use super::Failure;
-use super::view::{Screen, is_unprintable};
+use super::view::Screen;
+use crate::text::is_unprintable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -43,24 +44,33 @@ pub(super) fn screen() -> Screen {
 }
 
 pub(super) fn json(value: &impl Serialize) -> Result<String, Failure> {
-    escaped(serde_json::to_string_pretty(value))
+    finish(serde_json::to_string_pretty(value))
 }
 
 pub(super) fn json_line(value: &impl Serialize) -> Result<String, Failure> {
-    escaped(serde_json::to_string(value))
+    finish(serde_json::to_string(value))
 }
 
-/// JSON may hold raw C1 controls, which terminals obey. Escaping them keeps the value.
-fn escaped(json: serde_json::Result<String>) -> Result<String, Failure> {
+fn finish(json: serde_json::Result<String>) -> Result<String, Failure> {
     let json = json.map_err(|error| Failure(format!("cannot write JSON: {error}")))?;
-    let mut text = String::with_capacity(json.len() + 1);
-    for c in json.chars() {
-        match c != '\n' && is_unprintable(c) {
+    Ok(escaped(&json) + "\n")
+}
+
+/// Serialisers leave some characters raw that terminals obey. Between double quotes, in JSON and in
+/// YAML, escaping them keeps the value.
+pub(super) fn escaped(document: &str) -> String {
+    let mut text = String::with_capacity(document.len() + 1);
+    for c in document.chars() {
+        match needs_escape(c) {
             true => text += &format!("\\u{:04x}", u32::from(c)),
             false => text.push(c),
         }
     }
-    Ok(text + "\n")
+    text
+}
+
+pub(super) fn needs_escape(c: char) -> bool {
+    c != '\n' && is_unprintable(c)
 }
 
 #[cfg(test)]

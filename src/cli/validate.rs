@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::manifest::{self, Object, Problem, Source};
+use super::output::json;
 use super::{Failure, Outcome, print};
 use crate::api::TargetRef;
 use crate::text::{closest, excerpt};
@@ -81,10 +82,7 @@ pub(super) fn run(args: Args) -> Outcome {
         report.errors.push(error);
     }
     report.valid = report.problems.is_empty() && report.errors.is_empty();
-    match args.output {
-        Format::Text => print(&report.text())?,
-        Format::Json => print(&format!("{:#}\n", serde_json::json!(report)))?,
-    }
+    print(&report.render(args.output)?)?;
     if is_unreadable {
         return Err(Failure(report.errors.join("\nerror: ")));
     }
@@ -125,6 +123,13 @@ impl Report {
         }
     }
 
+    fn render(&self, format: Format) -> Result<String, Failure> {
+        match format {
+            Format::Text => Ok(self.text()),
+            Format::Json => json(self),
+        }
+    }
+
     fn text(&self) -> String {
         let mut text = String::new();
         for Config {
@@ -162,4 +167,23 @@ fn unsupported(target: &TargetRef) -> Option<(&'static str, String)> {
             format!("serin cannot roll out a {kind} of {given}: did you mean {api_version}?");
         ("spec.targetRef.apiVersion", message)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::output::needs_escape;
+
+    #[test]
+    fn neither_format_lets_a_manifest_steer_the_terminal() {
+        let text = r#"{"apiVersion": "serin.dev/v1alpha1", "kind": "CanaryConfig",
+            "metadata": {"name": "a\u009b"}, "spec": {"b\u202e": 1, "interval": "\u009b"}}"#;
+        let (name, text) = ("in.json".to_owned(), text.to_owned());
+        let mut report = Report::default();
+        report.check(&Source { name, text });
+        assert!(!report.problems.is_empty());
+        assert!(!report.render(Format::Text).unwrap().contains(needs_escape));
+        report.errors.push("c\u{9b}".to_owned());
+        assert!(!report.render(Format::Json).unwrap().contains(needs_escape));
+    }
 }

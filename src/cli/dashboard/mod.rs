@@ -14,8 +14,9 @@ use tokio::sync::watch;
 
 use super::connection::{CallError, ClusterArgs, Connection};
 use super::feed::{Change, Feed};
-use super::view::{Summary, printable};
+use super::view::Summary;
 use super::{Failure, Outcome, print, tell};
+use crate::text::printable;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

@@ -21,6 +21,6 @@ pub(super) use advice::Invocation;
 pub(super) use checkup::{Finding, Grade, checkup_page};
 pub(super) use model::{Detail, Summary};
 pub(super) use pages::{history_page, list_page, status_page};
-pub(super) use text::{Screen, is_unprintable, printable};
+pub(super) use text::Screen;
 pub(super) use transcript::Transcript;
 pub(super) use words::ago;

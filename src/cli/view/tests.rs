@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::fixtures::{at, config, failed, progressing, steps};
 use super::*;
+use crate::text::is_unprintable;
 
 const PIPE: Screen = Screen {
     columns: None,

@@ -4,6 +4,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::words::Tone;
+use crate::text::printable;
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();
@@ -17,22 +18,6 @@ pub(crate) struct Screen {
     /// The most lines that a page may have.
     pub rows: Option<usize>,
     pub colour: bool,
-}
-
-/// Whether a terminal would obey this character, or reorder a line for it, instead of showing it.
-pub(crate) fn is_unprintable(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// `text` as one line that a terminal only shows.
-pub(crate) fn printable(text: &str) -> String {
-    let show = |c: char| match c {
-        '\n' | '\r' | '\t' => ' ',
-        c if is_unprintable(c) => char::REPLACEMENT_CHARACTER,
-        c => c,
-    };
-    text.chars().map(show).collect()
 }
 
 impl Tone {
@@ -59,7 +44,8 @@ impl Line {
 
     pub(super) fn and(mut self, text: impl AsRef<str>, style: Style) -> Self {
         if !text.as_ref().is_empty() {
-            self.spans.push((printable(text.as_ref()), style));
+            let text = text.as_ref().replace(['\n', '\r', '\t'], " ");
+            self.spans.push((printable(&text), style));
         }
         self
     }

@@ -1,8 +1,8 @@
 //! One plain line for each change, for logs and pipes.
 
 use super::model::Summary;
-use super::text::printable;
 use crate::api::{CanaryConfig, RolloutRecord, Time};
+use crate::text::printable;
 
 #[derive(Debug, Default)]
 pub(crate) struct Transcript {

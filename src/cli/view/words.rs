@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::analysis::thousands;
 use crate::api::{Counts, Phase, Time, format_duration};
 
 /// What a colour means. The words beside it always say the same.
@@ -47,25 +48,13 @@ impl Rate {
         Self {
             counts: match counts.requests {
                 0 => "no requests".to_owned(),
-                requests => format!("{} of {}", count(counts.failures), count(requests)),
+                requests => format!("{} of {}", thousands(counts.failures), thousands(requests)),
             },
             text: percent.map(|percent| rate(percent, limit)),
             percent,
             over: percent.zip(limit).is_some_and(|(rate, limit)| rate > limit),
         }
     }
-}
-
-fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let mut text = String::new();
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
 }
 
 /// Takes as many decimals as keep the rate on its own side of zero, of 100 and of the limit.

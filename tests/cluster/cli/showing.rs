@@ -93,7 +93,10 @@ async fn colour_is_for_terminals_without_no_color_and_never_the_clusters_to_choo
     report(&config, "shop-00002", "Failed", "HookFailed", message).await?;
 
     let coloured = exits(0, serin_in_terminal(&scene, "status shop")).await?;
-    assert_mentions(coloured.stdout, &["\x1b[31m", "before�[2J�2J�after"]);
+    assert_mentions(
+        coloured.stdout,
+        &["\x1b[31m", r"before\u{1b}[2J\u{9b}2J\u{7}after"],
+    );
     let mut plain = serin_in_terminal(&scene, "status shop");
     plain.env("NO_COLOR", "1");
     for (code, command) in [
