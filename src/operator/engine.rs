@@ -31,7 +31,7 @@ use super::retries::MAX_URGENT_DELAY;
 use super::server::{CallError, Server};
 use super::sharing::{Installation, Standing};
 use super::telemetry::{Outcome, Queues, Snapshot};
-use super::{joined, watch};
+use super::{joined, spawn_boxed, watch};
 use crate::api::Stage;
 use crate::rollout::{Event, Sighting};
 use crate::targets::{Cache, Change, Kind, Reads, Touched, Watch, WatchState, Watched};
@@ -265,7 +265,10 @@ impl Engine {
         if job.is_empty() {
             self.announce(key, &uid, &job.events);
         } else if self.lanes.enter(key, job.urgent, called) {
-            (self.jobs).spawn(job.run(self.server.clone(), key.clone(), uid));
+            spawn_boxed(
+                &mut self.jobs,
+                job.run(self.server.clone(), key.clone(), uid),
+            );
         }
     }
 

@@ -88,7 +88,7 @@ impl Events {
                 return;
             };
             let server = server.clone();
-            self.sending.spawn(async move {
+            super::spawn_boxed(&mut self.sending, async move {
                 let path = format!("/api/v1/namespaces/{}/events", note.key.namespace);
                 match server.create(&path, note.manifest()).await {
                     Ok(()) => {}

@@ -36,7 +36,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::task::JoinError;
+use tokio::task::{JoinError, JoinSet};
 use tracing::info;
 
 pub(crate) use self::admission::Options as AdmissionOptions;
@@ -164,6 +164,15 @@ fn config_watches(namespaces: &[String]) -> Vec<Watch> {
     }
     let namespaces = namespaces.iter().map(String::as_str);
     namespaces.map(|name| watch(Some(name.into()))).collect()
+}
+
+/// For a task that is started often. Tokio aligns its tasks, and glibc 2.36 does not use an
+/// aligned block again for the same request, so each large one would leave a hole in the heap.
+fn spawn_boxed<T: Send + 'static>(
+    tasks: &mut JoinSet<T>,
+    task: impl Future<Output = T> + Send + 'static,
+) {
+    tasks.spawn(Box::pin(task));
 }
 
 /// A task's result. Its panic is passed on: a restart is safe, and half an operator is not.
