@@ -54,6 +54,8 @@ struct Template {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
+    /// Empty for the entry that follows the latest revision.
+    #[serde(default)]
     revision_name: String,
     latest_revision: bool,
     percent: u32,
