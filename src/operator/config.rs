@@ -93,7 +93,7 @@ impl Watched for Config {
             .map(|(key, value)| (key.into(), value.into()))
             .collect();
         let claim = metadata.annotations.get(Claim::ANNOTATION);
-        let claim = claim.and_then(|text| Claim::parse(text));
+        let claim = claim.and_then(|text| Claim::parse(text, &metadata.uid));
         let status = read("status", status).map_err(|(field, why)| format!("{field}: {why}"));
         Ok(Self {
             claim: claim
@@ -218,7 +218,7 @@ impl Config {
             .clone()
             .min_by_key(|other| other.rank(is_refused(other)));
         let holder = best.filter(|best| best.rank(is_refused(best)) < self.rank(is_refused(self)));
-        let mut undecided = rivals.filter(|other| !is_ours(other) && !other.has_given_way());
+        let mut undecided = rivals.filter(|other| !is_ours(other) && !other.has_given_way_to(self));
         let (rival, verb) = match (holder, undecided.next()) {
             (Some(holder), _) => (holder, "held"),
             (None, Some(other)) if !self.holds_target() => (other, "also wanted"),
@@ -230,9 +230,17 @@ impl Config {
         ))
     }
 
-    fn has_given_way(&self) -> bool {
-        let reason = self.status.as_ref().ok().and_then(|status| status.reason);
-        matches!(reason, Some(Reason::TargetConflict | Reason::InvalidSpec))
+    /// A conflict with an earlier holder says nothing about who follows it.
+    fn has_given_way_to(&self, winner: &Self) -> bool {
+        self.status
+            .as_ref()
+            .is_ok_and(|status| match status.reason {
+                Some(Reason::TargetConflict) => status
+                    .message
+                    .contains(&format!(" is held by CanaryConfig {};", winner.name)),
+                Some(Reason::InvalidSpec) => status.observed_generation == self.generation,
+                _ => false,
+            })
     }
 
     /// The lowest wins. A finalizer marks a config that is about to hold, and an invalid config

@@ -263,8 +263,14 @@ impl Engine {
         self.expect(key, lookup.finish(), wake_at);
         self.probes.telemetry.reconciled(started.elapsed());
         if job.is_empty() {
-            self.announce(key, &uid, &job.events);
-        } else if self.lanes.enter(key, job.urgent, called) {
+            return self.announce(key, &uid, &job.events);
+        }
+        let admitted = if rolls_back && job.urgent {
+            self.lanes.enter_rollback(key)
+        } else {
+            self.lanes.enter(key, job.urgent, called)
+        };
+        if admitted {
             spawn_boxed(
                 &mut self.jobs,
                 job.run(self.server.clone(), key.clone(), uid),

@@ -196,6 +196,15 @@ struct Sent {
 }
 
 impl Sent {
+    fn abandoned() -> Self {
+        let cause = "no answer yet, and a rollback cannot wait".to_owned();
+        Self {
+            part: Part::Status,
+            result: Err(CallError::Failed(cause)),
+            reply: None,
+        }
+    }
+
     fn landed(&self) -> bool {
         self.result.is_ok()
     }
@@ -227,7 +236,16 @@ impl Sender {
         let status = if self.urgent {
             match timeout(FENCE_PATIENCE, &mut status).await {
                 Ok(status) => status,
-                Err(_) => return tokio::join!(status, route),
+                Err(_) => {
+                    let route = route.await;
+                    // Waiting on for status would hold up the next try of a route that failed.
+                    let status = if route.as_ref().is_none_or(Sent::landed) {
+                        status.await
+                    } else {
+                        Some(Sent::abandoned())
+                    };
+                    return (status, route);
+                }
             }
         } else {
             status.await

@@ -9,6 +9,8 @@ use tracing::debug;
 use super::config::ConfigKey;
 
 const URGENT_WIDTH: usize = 32;
+/// More places in that lane, which pins and undone writes cannot take.
+const KEPT_FOR_ROLLBACKS: usize = 16;
 const NORMAL_WIDTH: usize = 8;
 
 /// Only keys wait, never writes: a config is decided again when its turn comes.
@@ -71,21 +73,36 @@ impl Lanes {
     /// Returns whether `key` may write now, and otherwise queues it. `called` says that it comes
     /// from [`next`](Self::next), and so passes those that wait.
     pub fn enter(&mut self, key: &ConfigKey, urgent: bool, called: bool) -> bool {
+        let admitted = self.has_room(urgent) && (called || self.lane(urgent).waiting.is_empty());
+        if self.place(key, urgent, admitted) {
+            self.lane(urgent).waiting.push_back(key.clone());
+        }
+        admitted
+    }
+
+    /// As [`enter`](Self::enter), but ahead of the other urgent writes: one sync can make a
+    /// thousand routes float, and each is pinned again in this lane.
+    pub fn enter_rollback(&mut self, key: &ConfigKey) -> bool {
+        let admitted = self.urgent.running < URGENT_WIDTH + KEPT_FOR_ROLLBACKS;
+        if self.place(key, true, admitted) {
+            self.urgent.waiting.push_front(key.clone());
+        }
+        admitted
+    }
+
+    /// Returns whether `key` has newly begun to wait.
+    fn place(&mut self, key: &ConfigKey, urgent: bool, admitted: bool) -> bool {
         if self.places.get(key) == Some(&Place::Running { urgent: false }) {
             debug!(config = %key, "a rollback goes ahead of a slow write");
             self.overtaken.insert(key.clone());
         }
-        let admitted = self.has_room(urgent) && (called || self.lane(urgent).waiting.is_empty());
         let place = if admitted {
             self.lane(urgent).running += 1;
             Place::Running { urgent }
         } else {
             Place::Waiting { urgent }
         };
-        if self.places.insert(key.clone(), place) != Some(place) && !admitted {
-            self.lane(urgent).waiting.push_back(key.clone());
-        }
-        admitted
+        self.places.insert(key.clone(), place) != Some(place) && !admitted
     }
 
     /// The next config whose turn has come.

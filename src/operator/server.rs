@@ -147,7 +147,13 @@ fn object(kind: &Kind, reply: &str) -> Result<Object, CallError> {
 fn message(code: u16, body: &str) -> String {
     let status = serde_json::from_str::<Status>(body);
     let text = status.as_ref().map_or(body, |status| &status.message);
-    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let printable = text.chars().map(|c| {
+        if crate::text::is_unprintable(c) {
+            ' '
+        } else {
+            c
+        }
+    });
     let text: String = printable.take(MAX_MESSAGE_LENGTH).collect();
     format!("{} (HTTP {code})", text.trim())
 }

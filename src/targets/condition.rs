@@ -39,6 +39,12 @@ impl Condition {
 }
 
 pub(super) fn one_line(text: &str) -> String {
-    let printable = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let printable = text.chars().map(|c| {
+        if crate::text::is_unprintable(c) {
+            ' '
+        } else {
+            c
+        }
+    });
     printable.take(MAX_CAUSE_LENGTH).collect()
 }

@@ -132,7 +132,7 @@ async fn rollouts_share_the_two_queries_of_a_poll() -> Result<()> {
 async fn a_rollback_lands_and_the_lease_is_kept_while_other_writes_get_429() -> Result<()> {
     let scene = Scene::new("throttled").await?;
     let proxy = scene.testbed.proxy().await?;
-    let _serin = (scene.operator().kubeconfig(proxy.kubeconfig()))
+    let serin = (scene.operator().kubeconfig(proxy.kubeconfig()))
         .args([
             "--leader-elect",
             "--lease-name",
@@ -161,10 +161,7 @@ async fn a_rollback_lands_and_the_lease_is_kept_while_other_writes_get_429() -> 
 
     wait_for_traffic(&shop, json!([named("shop-00001", 100)])).await?;
     wait_for_calls(&proxy, "/leases", Treatment::Forward, 1).await?;
-    let lease = scene
-        .testbed
-        .get("coordination.k8s.io/v1", "Lease", &scene.namespace, "fleet");
-    assert_eq!(lease.await?["spec"]["leaseTransitions"], 0);
+    assert!(!serin.log().contains("lost the Lease"));
     assert_eq!(
         scene.config("other-0")?.status().await?["phase"],
         Value::Null

@@ -25,6 +25,8 @@ pub(in crate::operator) struct LeaseRef {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
+    /// The UID of the config, since annotations are copied along with a manifest.
+    config: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     selector: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,17 +42,22 @@ impl Claim {
         (!selector.is_empty() || lease.is_some()).then_some(Self { selector, lease })
     }
 
-    /// None if no installation can have written `text`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let Stored { selector, lease } = serde_json::from_str(text).ok()?;
+    /// None if no installation can have written `text` on the config with this `uid`.
+    pub fn parse(text: &str, uid: &str) -> Option<Self> {
+        let Stored {
+            config,
+            selector,
+            lease,
+        } = serde_json::from_str(text).ok()?;
         let selector = selector.map(|text| text.parse()).transpose().ok()?;
         let is_named = |it: &LeaseRef| is_dns_label(&it.namespace) && is_object_name(&it.name);
-        let valid = lease.as_ref().is_none_or(is_named);
+        let valid = config == uid && lease.as_ref().is_none_or(is_named);
         Self::new(selector.unwrap_or_default(), lease).filter(|_| valid)
     }
 
-    pub fn to_annotation(&self) -> String {
+    pub fn to_annotation(&self, uid: &str) -> String {
         let stored = Stored {
+            config: uid.to_owned(),
             selector: (!self.selector.is_empty()).then(|| self.selector.to_string()),
             lease: self.lease.clone(),
         };
@@ -75,16 +82,17 @@ mod tests {
 
     #[test]
     fn reads_back_what_it_writes_and_nothing_that_could_bend_a_url() {
-        let text = r#"{"lease":{"name":"serin","namespace":"ops","scope":"1f"},"selector":"a=b"}"#;
-        let claim = Claim::parse(text).unwrap();
-        assert_eq!(Claim::parse(&claim.to_annotation()), Some(claim));
+        let text = r#"{"config":"u","lease":{"name":"serin","namespace":"ops","scope":"1f"},"selector":"a=b"}"#;
+        let claim = Claim::parse(text, "u").unwrap();
+        assert_eq!(Claim::parse(&claim.to_annotation("u"), "u"), Some(claim));
+        assert_eq!(Claim::parse(text, "a-copy"), None);
         for text in [
             "",
             "{}",
-            r#"{"selector":"a b"}"#,
+            r#"{"config":"u","selector":"a b"}"#,
             &text.replace("ops", "../ops"),
         ] {
-            assert_eq!(Claim::parse(text), None, "{text}");
+            assert_eq!(Claim::parse(text, "u"), None, "{text}");
         }
     }
 }

@@ -60,7 +60,7 @@ impl Installation {
         if ours == theirs {
             return Standing::Ours;
         }
-        let free = || Standing::Free(ours.map(Claim::to_annotation).into());
+        let free = || Standing::Free(ours.map(|ours| ours.to_annotation(&config.uid)).into());
         let Some(theirs) = theirs else {
             return free();
         };

@@ -139,3 +139,10 @@ async fn takes_a_write_that_changes_nothing_as_refused() {
     let route = &report.results[1];
     assert!(matches!(route, (Part::Route, Err(CallError::Refused(_)))));
 }
+
+#[tokio::test]
+async fn gives_up_a_slow_status_when_the_rollback_must_be_tried_again() {
+    let (_, report) = run(step(true), Answer::Late, Answer::Code(500)).await;
+    assert_eq!(report.results.len(), 2);
+    assert!(report.results.iter().all(|(_, result)| result.is_err()));
+}

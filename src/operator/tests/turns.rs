@@ -102,3 +102,17 @@ fn holds_a_step_but_not_a_rollback_for_a_status_that_cannot_be_written() {
     assert!(forward.is_empty());
     assert_eq!(parts(&back), [Part::Status, Part::Route]);
 }
+
+#[test]
+fn lets_rollbacks_pass_a_flood_of_pins() {
+    let mut lanes = Lanes::default();
+    let pins = (0..1000).filter(|index| lanes.enter(&key(index), true, false));
+    assert_eq!(pins.count(), 32);
+    let rollbacks = (1000..1017).filter(|index| lanes.enter_rollback(&key(index)));
+    assert_eq!(rollbacks.count(), 16);
+
+    for index in 0..17 {
+        lanes.leave(&key(index), true);
+    }
+    assert_eq!(lanes.next(), Some(key(1016)));
+}
