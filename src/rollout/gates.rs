@@ -49,7 +49,8 @@ impl Machine<'_> {
         }
     }
 
-    /// A target that is restored from a copy made in mid-rollout has our tag on an old canary.
+    /// Our tag stays on an old canary when its traffic could not go back, or when the target is
+    /// restored from a copy made in mid-rollout.
     fn reclaim_tag(&mut self, run: &Run, tag: &Tag) {
         let holder = self
             .traffic
@@ -58,12 +59,9 @@ impl Machine<'_> {
             .find(|entry| entry.tag.as_ref() == Some(tag));
         if let Some(old) = holder.and_then(|entry| entry.revision().cloned())
             && old != run.canary
-            && self
-                .draft
-                .status
-                .history
-                .iter()
-                .any(|record| record.canary_revision == old && !record.steps.is_empty())
+            && self.draft.status.history.iter().any(|record| {
+                record.canary_revision == old && record.phase != Some(Phase::Succeeded)
+            })
         {
             self.edit_traffic(|traffic| traffic.untagged(&old, tag));
         }

@@ -247,3 +247,20 @@ fn a_rollback_joins_twin_entries_that_knative_would_never_confirm() {
     world.control(Verb::Abort);
     world.expect(Phase::Aborted, Reason::AbortedByUser, "v1=100");
 }
+
+#[test]
+fn our_tag_is_taken_back_from_a_canary_that_was_left_with_the_traffic() {
+    let mut world = World::idle(json!({"tag": "canary", "warmUp": true}));
+    world.platform_confirms = false;
+    world.push("v2", Health::Ready);
+    world.reconcile();
+    world.someone_writes("v2#canary=100");
+    world.reconcile();
+    world.platform_confirms = true;
+    world.push("v3", Health::Ready);
+    world.expect(
+        Phase::Progressing,
+        Reason::CollectingEvidence,
+        "v2=90 v3#canary=10",
+    );
+}
