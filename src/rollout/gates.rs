@@ -18,6 +18,13 @@ impl Machine<'_> {
                 .draft
                 .report(Phase::Pending, Reason::CanaryNotReady, message);
         }
+        if self.traffic.share(&run.stable).get() == 1 && plan.steps().len() > 1 {
+            let detail = format!(
+                "{} has 1 % of the traffic, which cannot be split; give it more",
+                run.stable
+            );
+            return self.wait(run, plan, Reason::ShiftingTraffic, detail);
+        }
         // Once chosen the tag stays, so that an edit cannot leave an entry behind.
         if let (None, Some(tag)) = (&run.progress.tag, &plan.tag) {
             self.reclaim_tag(run, tag);

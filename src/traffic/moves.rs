@@ -153,7 +153,8 @@ impl Traffic {
     #[must_use]
     pub fn restored(mut self, entry: &Entry, donor: &RevisionName) -> Self {
         if !self.has_place_of(entry) {
-            let spare = self.share(donor).get().saturating_sub(1);
+            // Two percent are the least that can be split.
+            let spare = self.share(donor).get().saturating_sub(2);
             let taken = self.take(Some(donor), entry.percent.get().min(spare));
             self.0.push(Entry {
                 percent: Percent::saturating(taken),

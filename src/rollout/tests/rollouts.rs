@@ -400,3 +400,14 @@ fn waiting_for_a_revision_writes_nothing() {
     world.run_for(600);
     assert_eq!(world.status_writes, before);
 }
+
+#[test]
+fn a_share_too_small_to_split_is_named_as_the_obstacle() {
+    let mut world = World::declared(
+        json!({"stableRevision": "v1"}),
+        &["v0", "v1", "v2"],
+        "v0=99 v1=1",
+    );
+    world.expect(Phase::Pending, Reason::ShiftingTraffic, "v0=99 v1=1");
+    world.expect_message("cannot be split");
+}
