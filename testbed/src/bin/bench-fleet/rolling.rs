@@ -102,17 +102,9 @@ impl Scenario {
         if self.throttled {
             table.fact("time between steps, median", format!("{median:.0} s"));
             throttle::report(&proxy, table);
-            let lease = site
-                .testbed
-                .get("coordination.k8s.io/v1", "Lease", "default", "serin");
-            let changes = lease.await?["spec"]["leaseTransitions"].as_f64();
+            let losses = serin.log().matches("lost the Lease").count();
             ensure!(serin.process().exit_status()?.is_none(), "serin has ended");
-            table.bounded(
-                "times that the Lease was lost",
-                changes.unwrap_or(0.0),
-                0.0,
-                "",
-            );
+            table.bounded("times that the Lease was lost", losses as f64, 0.0, "");
         } else {
             let all = healthy.iter().chain(&broken);
             let steps = all.map(|service| service.shifts().len()).sum::<usize>() as f64;
@@ -120,6 +112,10 @@ impl Scenario {
             let events = (requests.events - requests_before.events) / steps;
             // Each step has an Event, which may still be waiting for the steps of others.
             let each = (requests.all - requests_before.all) / steps + (1.0 - events).max(0.0);
+            ensure!(
+                statuses > 0.0,
+                "the API server's metrics show no status write"
+            );
             table.bounded("API requests for a step", each, 5.0, "");
             let sent = format!("{statuses:.1}, {events:.1}");
             table.fact("status writes, and Events sent so far, for a step", sent);
