@@ -184,7 +184,11 @@ impl Config {
     pub fn abridge(&mut self) {
         if let Ok(status) = &mut self.status {
             (status.history, status.conditions) = (Vec::new(), Vec::new());
-            (status.message, status.analysis) = (String::new(), None);
+            status.analysis = None;
+            // A conflict's message says whom the config has given way to.
+            if status.reason != Some(Reason::TargetConflict) {
+                status.message = String::new();
+            }
         }
     }
 
@@ -231,7 +235,7 @@ impl Config {
     }
 
     /// A conflict with an earlier holder says nothing about who follows it.
-    fn has_given_way_to(&self, winner: &Self) -> bool {
+    pub fn has_given_way_to(&self, winner: &Self) -> bool {
         self.status
             .as_ref()
             .is_ok_and(|status| match status.reason {

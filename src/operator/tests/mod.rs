@@ -36,3 +36,17 @@ fn reads_a_config_with_no_spec() {
     assert!(config.target().is_none());
     assert!(config.plan.unwrap_err().to_string().contains("targetRef"));
 }
+
+#[test]
+fn sees_whom_another_installations_config_has_given_way_to() {
+    for (holder, has_given_way) in [("shop", true), ("gone", false)] {
+        let message =
+            format!("Service shop is held by CanaryConfig {holder}; delete one of the two configs");
+        let status = json!({"reason": "TargetConflict", "message": message});
+        let object =
+            json!({"metadata": {"name": "other", "resourceVersion": "1"}, "status": status});
+        let mut other = Config::trim(&object.to_string()).unwrap();
+        other.abridge();
+        assert_eq!(other.has_given_way_to(&config(Value::Null)), has_given_way);
+    }
+}
