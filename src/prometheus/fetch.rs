@@ -129,7 +129,7 @@ impl Scope {
                 by_key.entry(key).or_default().push(Claim {
                     subject: index,
                     side: *side,
-                    during: None,
+                    scrapes: Vec::new(),
                 });
             }
         }
@@ -165,14 +165,13 @@ impl Scope {
                 // Each replica of Prometheus has a target_info of its own for the pod.
                 let is_twin = |other: &mut Claim| (other.subject, other.side) == (subject, side);
                 let twin = claims.extract_if(.., is_twin).next();
-                let ends = twin.and_then(|twin| twin.during).into_iter();
-                let times = (ends.flat_map(|during| [*during.start(), *during.end()]))
-                    .chain(row.values.iter().map(|point| point.at));
-                let during = times.clone().min().zip(times.max());
+                let mut scrapes = twin.map(|twin| twin.scrapes).unwrap_or_default();
+                scrapes.extend(row.values.iter().map(|point| point.at));
+                scrapes.sort_unstable();
                 claims.push(Claim {
                     subject,
                     side,
-                    during: during.map(|(first, last)| first..=last),
+                    scrapes,
                 });
             }
         };

@@ -44,8 +44,8 @@ pub(super) struct Series {
     /// A hash of `job` and `instance`.
     pub(super) instance: u64,
     pub(super) side: Side,
-    /// The first scrape of that instance which another series shows.
-    pub(super) scraped_from: Option<Millis>,
+    /// The last scrape of that instance before the first sample, if `target_info` shows one.
+    pub(super) scraped_before: Option<Millis>,
     /// Oldest first, and not empty.
     pub(super) samples: Vec<Sample>,
 }
@@ -149,8 +149,8 @@ impl Fold {
             let allowance = NEW_POD_REQUESTS.max(per_second * (NEW_POD_AGE / SECOND) as f64);
             let is_new_pod = held.requests as f64 <= allowance;
             let routed_at = first_routed_at.filter(|routed| side == Side::Canary && *routed < at);
-            let earlier = [known.map(|known| known.first_at), born[0].scraped_from];
-            let was_scraped = earlier.into_iter().flatten().any(|first| first < at);
+            let scraped_before = born[0].scraped_before;
+            let was_scraped = scraped_before.is_some() || known.is_some_and(|it| it.first_at < at);
             // Its old series all stopped and new ones carry on from there: only labels changed.
             let stopped = known.and_then(|known| known.latest[side as usize]);
             let was_relabelled = stopped.is_some_and(|(last, requests)| {
@@ -168,7 +168,8 @@ impl Fold {
                 let mut cursor = Cursor::at_start_of(series);
                 cursor.advance(&series.samples, dating, &mut track.increments);
                 if from_zero {
-                    let from = at - cursor.interval.or(interval).unwrap_or(USUAL_INTERVAL);
+                    let interval = cursor.interval.or(interval).unwrap_or(USUAL_INTERVAL);
+                    let from = scraped_before.unwrap_or(at - interval);
                     let from = from.max(routed_at.unwrap_or(from));
                     dating.record(from, at, series.samples[0].total, &mut track.increments);
                 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::error::excerpt;
@@ -41,8 +40,23 @@ pub(super) struct Wish {
 pub(super) struct Claim {
     pub(super) subject: usize,
     pub(super) side: Side,
-    /// When a pod of the revision had this address, which another may have had before or since.
-    pub(super) during: Option<RangeInclusive<Millis>>,
+    /// When a pod of the revision was scraped at this address, which another may have had before
+    /// or since. Oldest first; empty if the series name their revision themselves.
+    pub(super) scrapes: Vec<Millis>,
+}
+
+impl Claim {
+    fn covers(&self, at: Millis) -> bool {
+        let ends = self.scrapes.first().zip(self.scrapes.last());
+        ends.is_none_or(|(first, last)| {
+            at.saturating_add(PUSH_JITTER) >= *first && at.saturating_sub(PUSH_JITTER) <= *last
+        })
+    }
+
+    fn scrape_before(&self, at: Millis) -> Option<Millis> {
+        let mut earlier = self.scrapes.iter().copied();
+        earlier.rfind(|scrape| *scrape < at.saturating_sub(PUSH_JITTER))
+    }
 }
 
 #[derive(Default)]
@@ -103,18 +117,23 @@ impl Harvest {
             }
         }
         let samples = samples(row, wish, claim, failed, replica);
+        let Some(first) = samples.first() else {
+            return;
+        };
+        let scraped_before = claim.scrape_before(first.at);
         let counter = self.counters.entry((claim.side, id));
         let counter = counter.or_insert_with(|| Counter {
             series: Series {
                 id,
                 instance: hash(address(labels)),
                 side: claim.side,
-                scraped_from: (claim.during.as_ref())
-                    .map(|during| during.start().saturating_add(PUSH_JITTER)),
+                scraped_before,
                 samples: Vec::new(),
             },
             fast: is_histogram.then(Vec::new),
         });
+        // The replica that saw it first says when it began.
+        counter.series.scraped_before = counter.series.scraped_before.min(scraped_before);
         match &mut counter.fast {
             Some(fast) if is_fast => fast.extend(samples),
             _ => counter.series.samples.extend(samples),
@@ -154,15 +173,9 @@ impl Harvest {
 }
 
 fn samples(row: &Row<'_>, wish: &Wish, claim: &Claim, failed: bool, replica: u32) -> Vec<Sample> {
-    let is_claimed = |at: Millis| {
-        claim.during.as_ref().is_none_or(|during| {
-            at.saturating_add(PUSH_JITTER) >= *during.start()
-                && at.saturating_sub(PUSH_JITTER) <= *during.end()
-        })
-    };
     let usable = row.values.iter().filter(|point| {
         let is_count = point.value.is_finite() && point.value >= 0.0;
-        is_count && point.at >= wish.start && is_claimed(point.at)
+        is_count && point.at >= wish.start && claim.covers(point.at)
     });
     // The last one is the baseline, and the one before it shows the scrape interval.
     let baselines = usable.clone().take_while(|point| point.at <= wish.origin);

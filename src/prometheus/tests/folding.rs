@@ -27,7 +27,7 @@ fn ok(side: Side, pod: u64, samples: impl IntoIterator<Item = (i64, u64)>) -> Se
         id: 2 * pod,
         instance: pod,
         side,
-        scraped_from: None,
+        scraped_before: None,
         samples: samples.into_iter().map(sample).collect(),
     }
 }
@@ -222,7 +222,7 @@ fn a_long_lost_canary_series_is_not_counted_again_after_a_restart() {
 #[test]
 fn a_pod_that_was_scraped_idle_counts_from_zero() {
     let series = Series {
-        scraped_from: Some(-5_000),
+        scraped_before: Some(-5_000),
         ..ok(Stable, 1, [(5, 80_000)])
     };
     assert_eq!(total(&polled(&[series]).stable), (80_000, 0));

@@ -4,6 +4,7 @@
 mod checks;
 mod connecting;
 mod counting;
+mod dating;
 mod fleet;
 mod folding;
 mod front;

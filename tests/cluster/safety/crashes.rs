@@ -27,6 +27,8 @@ async fn resumes_after_a_kill_in_every_shift_and_step_and_counts_each_request_on
 
     let mut started = Vec::new();
     for (done, weight) in [(0, 25), (40, 50), (80, 100)] {
+        let intended = |status: &Value| status["canaryWeight"] == weight;
+        shop.config.wait_for("the next step", intended).await?;
         let shifted = |service: &Value| service["spec"]["traffic"] == split(weight);
         shop.service.wait_for("the next split", shifted).await?;
         shop.serin.kill().await?;
@@ -36,9 +38,9 @@ async fn resumes_after_a_kill_in_every_shift_and_step_and_counts_each_request_on
         started.extend(steps(&status).last().map(|step| step["startedAt"].clone()));
         shop.service.hold_route_confirmation(weight < 100);
 
-        // A scrape that began before the step counts towards its minRequests only in part.
+        // Requests count fully towards minRequests once both pods have been scraped in this step.
         let scraped = format!(
-            r#"min(timestamp(target_info{{k8s_namespace_name="{}"}})) > {}"#,
+            r#"count(timestamp(target_info{{k8s_namespace_name="{}"}}) > {}) == 2"#,
             scene.namespace,
             Utc::now().timestamp_millis() as f64 / 1000.0
         );
