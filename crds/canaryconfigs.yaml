@@ -862,6 +862,14 @@ spec:
                       reason:
                         description: Its reason.
                         type: string
+                      removedTags:
+                        description: >-
+                          Tags that the platform could not route, and that were removed to let the
+                          rollback land.
+                        items:
+                          description: A name under which one traffic entry gets a URL of its own.
+                          type: string
+                        type: array
                       watchingSince:
                         description: Since when stable has had the traffic back.
                         format: date-time

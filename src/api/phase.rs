@@ -67,6 +67,8 @@ pub enum Reason {
     EntryRemoved,
     /// Events only: such an entry was put back.
     EntryRestored,
+    /// Events only: a tag that froze the route was taken off so that a rollback could land.
+    TagRemoved,
     /// Events only: the requests are not split as the route says.
     SplitMismatch,
     /// Events only.

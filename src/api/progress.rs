@@ -150,4 +150,7 @@ pub struct Ending {
     /// Since when stable has had the traffic back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watching_since: Option<Time>,
+    /// Tags that the platform could not route, and that were removed to let the rollback land.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_tags: Vec<Tag>,
 }

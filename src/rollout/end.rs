@@ -8,7 +8,7 @@ use super::machine::Machine;
 use super::run::Run;
 use crate::analysis::{self, Blame, FaultKind, Judgement, Verdict};
 use crate::api::{Ending, InvalidSpec, Phase, Reason, Stage};
-use crate::traffic::{Percent, Traffic};
+use crate::traffic::{Percent, Tag, Traffic};
 
 /// Stands in for the interval when the spec is invalid.
 const FALLBACK_INTERVAL: Duration = Duration::from_secs(60);
@@ -165,6 +165,7 @@ impl Machine<'_> {
             at: self.draft.now,
             provisional: false,
             watching_since: None,
+            removed_tags: Vec::new(),
         });
     }
 
@@ -246,9 +247,12 @@ impl Machine<'_> {
         }
 
         self.guard(&stable, &stable, Some(&canary));
-        self.edit_traffic(|traffic| traffic.retired(&canary, &stable, run.progress.tag.as_ref()));
         let had_share =
             run.progress.share.max(run.progress.known_share) > Percent::NONE || has_served;
+        if had_share {
+            self.remove_unroutable_tags(run);
+        }
+        self.edit_traffic(|traffic| traffic.retired(&canary, &stable, run.progress.tag.as_ref()));
         if had_share || !self.is_written() {
             self.park_blockers(&stable, |_| true);
             self.edit_traffic(Traffic::merged);
@@ -301,10 +305,14 @@ impl Machine<'_> {
     /// With the traffic back, chooses between blaming the canary and blaming the baseline.
     fn finish_rollback(&mut self, run: &mut Run, ending: &Ending) {
         let (verdict, stable) = (&ending.message, run.stable.clone());
-        let back = match self.target.traffic.share(&stable) {
+        let mut back = match self.target.traffic.share(&stable) {
             Percent::NONE => format!("{} has no traffic", run.canary),
             _ => format!("The traffic is on {stable}"),
         };
+        if !ending.removed_tags.is_empty() {
+            let tags = Vec::from_iter(ending.removed_tags.iter().map(Tag::as_str)).join(", ");
+            back += &format!(" (serin removed the tags that the platform could not route: {tags})");
+        }
         let plan = self
             .draft
             .input

@@ -5,10 +5,12 @@ use super::run::Run;
 use super::{Health, Routing};
 use crate::analysis;
 use crate::api::{Hold, Phase, Reason, Stage};
-use crate::traffic::{Entry, Percent, RevisionName, Spelling};
+use crate::traffic::{Entry, Percent, RevisionName, Spelling, Traffic};
 
 /// More parked entries than this are a sign that their revisions will never return.
 const MAX_PARKED: usize = 50;
+/// A message has no room for more removed tags. Each still has its Event.
+const MAX_NAMED_TAGS: usize = 10;
 
 impl Machine<'_> {
     /// Gives `heir` whatever floats, and whatever a revision other than `canary` has not earned.
@@ -208,6 +210,33 @@ impl Machine<'_> {
             );
             self.draft.announce(Reason::EntryRemoved, message, None);
         }
+    }
+
+    /// Takes off the tags that keep a rollback from landing; their entries keep their shares. None
+    /// is put back, since only freezing the route again would show whether it can be routed now.
+    pub(super) fn remove_unroutable_tags(&mut self, run: &mut Run) {
+        let Some(ending) = &mut run.progress.ending else {
+            return;
+        };
+        let mut entries = self.traffic.entries().to_vec();
+        for entry in &mut entries {
+            let before = entry.to_string();
+            // Our own tag goes with its entry.
+            let is_ours = entry.tag == run.progress.tag && entry.revision() == Some(&run.canary);
+            let unroutable = &self.target.unroutable_tags;
+            let Some(tag) = (entry.tag).take_if(|tag| unroutable.contains(tag) && !is_ours) else {
+                continue;
+            };
+            let message = format!(
+                "took the tag off the entry {before}, since the platform cannot route it and so \
+                 would not carry out the rollback. Add it again once its host name is short enough and free"
+            );
+            self.draft.announce(Reason::TagRemoved, message, None);
+            if !ending.removed_tags.contains(&tag) && ending.removed_tags.len() < MAX_NAMED_TAGS {
+                ending.removed_tags.push(tag);
+            }
+        }
+        self.edit_traffic(|traffic| Traffic::new(entries).unwrap_or(traffic));
     }
 
     /// Keeps what is left of an earlier rollout's failed revisions from freezing the next one.

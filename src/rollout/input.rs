@@ -89,6 +89,8 @@ pub struct Target {
     /// Whether `traffic` is known to be as serin wrote it.
     pub written_by_serin: bool,
     pub tag_urls: Vec<(Tag, String)>,
+    /// Tags that the platform cannot route, and so carries out no change while `traffic` has them.
+    pub unroutable_tags: Vec<Tag>,
 }
 
 impl Target {
@@ -116,6 +118,7 @@ impl Target {
             writer: None,
             written_by_serin: false,
             tag_urls: Vec::new(),
+            unroutable_tags: Vec::new(),
         }
     }
 

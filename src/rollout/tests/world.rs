@@ -13,6 +13,8 @@ use crate::rollout::*;
 use crate::traffic::{Percent, RevisionName, Traffic};
 
 pub const SCRAPE: Duration = Duration::from_secs(5);
+/// A tag that begins so freezes the route.
+pub const UNROUTABLE: &str = "taken";
 
 pub fn name(text: &str) -> RevisionName {
     text.parse().unwrap()
@@ -168,6 +170,11 @@ impl World {
     /// The platform's controller.
     pub fn route(&mut self) {
         let target = &mut self.target;
+        // Knative complains of one thing at a time.
+        let entries = target.traffic.entries().iter();
+        let mut tags = entries.filter_map(|entry| entry.tag.clone());
+        let unroutable = tags.find(|tag| tag.as_str().starts_with(UNROUTABLE));
+        target.unroutable_tags.clear();
         let mut named = target
             .traffic
             .entries()
@@ -177,6 +184,9 @@ impl World {
             && !named.all(|revision| revision.is_some_and(|revision| target.can_serve(revision)))
         {
             target.unconfirmed = Some("RevisionMissing".to_owned());
+        } else if let Some(tag) = unroutable {
+            target.unconfirmed = Some("NotOwned".to_owned());
+            target.unroutable_tags.push(tag);
         } else if !self.platform_confirms {
             target.unconfirmed = target
                 .unconfirmed

@@ -11,6 +11,9 @@ use crate::targets::object::Owner;
 use crate::targets::{Kind, Meta, Patch, Unseen, Watched, erase};
 use crate::traffic::{RevisionName, StoredEntry, Tag, Traffic, TrafficError};
 
+/// A tag's host begins with `<tag>-<service>`, which is one DNS label.
+const MAX_LABEL_LENGTH: usize = 63;
+
 static KIND: Kind = Kind {
     group: GROUP,
     version: "v1",
@@ -28,6 +31,8 @@ pub(super) struct Service {
     deleted: bool,
     traffic: Result<Traffic, TrafficError>,
     unconfirmed: Option<String>,
+    /// `RoutesReady`, unless it is true.
+    complaint: Option<Box<Condition>>,
     latest_created: Option<RevisionName>,
     latest_ready: Option<RevisionName>,
     latest_serving: Option<RevisionName>,
@@ -104,6 +109,9 @@ impl Watched for Service {
             tag_urls: tag_urls
                 .filter_map(|entry| Some((entry.tag.parse().ok()?, entry.url.clone())))
                 .collect(),
+            complaint: (status.conditions.into_iter())
+                .find(|it| it.kind == "RoutesReady" && it.status != "True")
+                .map(Box::new),
             traffic,
             generation: metadata.generation,
             uid: metadata.uid,
@@ -142,6 +150,7 @@ impl Service {
             uid: self.uid.clone(),
             generation: self.generation,
             routing: Routing::Revisions,
+            unroutable_tags: self.unroutable_tags(name, &traffic),
             traffic,
             unconfirmed: self.unconfirmed.clone(),
             settling: Duration::ZERO,
@@ -153,6 +162,20 @@ impl Service {
             written_by_serin: self.written_by_serin,
             tag_urls: self.tag_urls.clone(),
         })
+    }
+
+    /// Only on Knative's complaint, since a cluster can name the hosts of tags in another way.
+    fn unroutable_tags(&self, name: &str, traffic: &Traffic) -> Vec<Tag> {
+        let is_blamed = |tag: &&Tag| {
+            let label = format!("{tag}-{name}");
+            (self.complaint.as_ref()).is_some_and(|complaint| match complaint.reason.as_str() {
+                "ErrorConfig" => label.len() > MAX_LABEL_LENGTH,
+                "NotOwned" => quotes(complaint, &label),
+                _ => false,
+            })
+        };
+        let tags = traffic.entries().iter().flat_map(|entry| &entry.tag);
+        tags.filter(is_blamed).cloned().collect()
     }
 }
 
@@ -179,6 +202,10 @@ impl Status {
         (totals(asked) != totals(routed))
             .then(|| "status.traffic still shows another split".to_owned())
     }
+}
+
+fn quotes(condition: &Condition, name: &str) -> bool {
+    condition.message.contains(&format!("\"{name}\""))
 }
 
 fn totals<K: Ord>(shares: impl Iterator<Item = (K, u32)>) -> BTreeMap<K, u64> {

@@ -128,3 +128,30 @@ fn sets_a_minimum_scale_in_the_spelling_that_the_revision_has() {
     assert_eq!(edit(None), setting(Value::Null));
     assert_eq!(edit(Some(1)), None);
 }
+
+/// `demo` with these tags at 0 %, and this complaint about its Route.
+fn frozen(tags: &[&str], reason: &str, message: &str) -> Value {
+    let mut service = fixture!("service-split-ready");
+    let traffic = service["spec"]["traffic"].as_array_mut().unwrap();
+    traffic.extend((tags.iter()).map(|tag| json!({"revisionName": "demo-00001", "tag": tag})));
+    service["status"]["conditions"] =
+        json!([{"type": "RoutesReady", "status": "False", "reason": reason, "message": message}]);
+    service
+}
+
+#[test]
+fn blames_only_the_tags_that_knative_complains_of() {
+    let (longest, too_long) = ("x".repeat(58), "x".repeat(59));
+    let blamed = |reason, message: &str| {
+        let service = frozen(&["beta", "my-beta", &longest, &too_long], reason, message);
+        let tags = observe(&service, &[]).unroutable_tags;
+        Vec::from_iter(tags.iter().map(ToString::to_string))
+    };
+    let taken =
+        |name| format!("There is an existing placeholder Service {name:?} that we do not own.");
+
+    assert_eq!(blamed("ErrorConfig", ""), [too_long.as_str()]);
+    assert_eq!(blamed("NotOwned", &taken("my-beta-demo")), ["my-beta"]);
+    assert!(blamed("NotOwned", &taken("demo")).is_empty());
+    assert!(blamed("RevisionMissing", "").is_empty());
+}
