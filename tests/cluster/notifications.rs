@@ -1,6 +1,7 @@
 //! Notifications of real rollouts, to stand-ins for Slack and a CloudEvents receiver.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::http::{HeaderMap, StatusCode, Uri};
@@ -8,7 +9,6 @@ use serde_json::{Value, json};
 use serin_testbed::{Behaviour, PATIENCE, Scratch, eventually};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -19,32 +19,33 @@ use crate::support::{Scene, assert_mentions};
 
 const SECRET: &str = "s3cret-T0KEN";
 
-/// Records what is posted under `/slack` and `/events`, and answers while it is open. Elsewhere it
-/// refuses, quoting the request.
+/// Records what is posted under `/slack`, `/events` and `/silent`, and never answers the last.
+/// Elsewhere it refuses, quoting the request.
 struct Receiver {
     url: String,
     seen: Arc<Mutex<Vec<(String, HeaderMap, Value)>>>,
-    open: watch::Sender<bool>,
 }
 
 impl Receiver {
     async fn start() -> Result<Self> {
-        let (seen, (open, opened)) = (Arc::<Mutex<Vec<_>>>::default(), watch::channel(false));
+        let seen = Arc::<Mutex<Vec<_>>>::default();
         let log = Arc::clone(&seen);
         let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
             let path = uri.path().split('/').nth(1).unwrap_or_default().to_owned();
-            if path != "slack" && path != "events" {
+            if !["slack", "events", "silent"].contains(&path.as_str()) {
                 return (StatusCode::FORBIDDEN, format!("{uri} {headers:?}"));
             }
             let body = serde_json::from_str(&body).unwrap();
-            log.lock().unwrap().push((path, headers, body));
-            let _ = opened.clone().wait_for(|open| *open).await;
+            log.lock().unwrap().push((path.clone(), headers, body));
+            if path == "silent" {
+                return std::future::pending().await;
+            }
             (StatusCode::OK, "ok".to_owned())
         };
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
-        Ok(Self { url, seen, open })
+        Ok(Self { url, seen })
     }
 
     fn at(&self, path: &str) -> Vec<(HeaderMap, Value)> {
@@ -66,11 +67,12 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
         destination("slack", "slack"),
         destination("events", "cloudevents"),
         destination("revoked", "slack"),
+        destination("silent", "slack"),
     ]});
     let file = scratch.write("notifications.json", file.to_string())?;
     let operator = (scene.operator()).args(["--log-level", "trace", "--notifications-file"]);
     let spec = json!({
-        "notify": ["slack", "events", "revoked", "slakc"],
+        "notify": ["slack", "events", "revoked", "silent", "slakc"],
         "steps": [{"weight": 50, "approval": true}],
     });
     let shop = scene.shop_with(operator.args([file]), spec).await?;
@@ -78,7 +80,7 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
     assert_eq!(unknown["type"], "Warning");
     assert_mentions(unknown["message"].clone(), &["slakc (did you mean slack?)"]);
 
-    // No destination has answered yet, and both rollouts run all the same.
+    // One destination never answers, and both rollouts run all the same.
     let _load = shop.service.load(100)?;
     shop.service.push_revision(Behaviour::healthy()).await?;
     let paused = (shop.config.wait_for_phase("Paused", "AwaitingApproval")).await?;
@@ -97,20 +99,24 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
         let reply = http.get(shop.serin.url() + "/metrics").send().await?;
         Ok(reply.text().await?)
     };
-    let refused = r#"serin_notifications_total{destination="revoked",result="failed"} 5"#;
-    let metrics = eventually(refused, metrics, |page| page.contains(refused)).await?;
-    let reopen = async {
-        shop.serin.wait_for_log("stopping").await?;
-        Ok(receiver.open.send(true)?)
-    };
-    assert!(
-        tokio::try_join!(shop.serin.terminate(), reopen)?
-            .0
-            .success()
-    );
+    let counted = [
+        r#"serin_notifications_total{destination="slack",result="sent"} 5"#,
+        r#"serin_notifications_total{destination="events",result="sent"} 5"#,
+        r#"serin_notifications_total{destination="revoked",result="failed"} 5"#,
+    ];
+    let is_done = |page: &String| counted.iter().all(|line| page.contains(line));
+    let metrics = eventually("five of each to be counted", metrics, is_done).await?;
+    let unanswered = || async { Ok(receiver.at("silent").len()) };
+    eventually("a request to silent", unanswered, |count| *count > 0).await?;
+
+    // It goes on trying for its whole grace. Whether a delivery fits into that is up to the machine.
+    let signalled = Instant::now();
+    assert!(shop.serin.terminate().await?.success());
+    assert!(signalled.elapsed() >= Duration::from_secs(3));
+    assert_mentions(shop.serin.log(), &["stopped with notifications unsent"]);
 
     let (mut events, mut messages) = (receiver.at("events"), receiver.at("slack"));
-    // On a busy machine the first request times out, and is sent again.
+    // On a busy machine a request may time out, and be sent again.
     events.dedup_by_key(|(_, event)| event["id"].clone());
     messages.dedup_by_key(|(_, message)| message.clone());
     let told = (events.iter()).map(|(_, event)| json!([event["type"], event["subject"]]));
