@@ -6,7 +6,6 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
 use super::{config, key};
@@ -51,7 +50,6 @@ const OK: Answer = Answer::Code(200);
 
 /// Runs `job`, and returns the last segment of each path that it patched.
 async fn run(job: Job, status: Answer, route: Answer) -> (Vec<String>, Report) {
-    crate::tls::install_provider();
     let (patched, routed) = (Arc::new(Mutex::new(Vec::new())), Arc::new(Notify::new()));
     let log = Arc::clone(&patched);
     let answer = async move |request: Request| {
@@ -80,12 +78,9 @@ async fn run(job: Job, status: Answer, route: Answer) -> (Vec<String>, Report) {
         let body = json!({"metadata": metadata}).to_string();
         (StatusCode::from_u16(code).unwrap(), body)
     };
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
-    let mut cluster = kube::Config::new(url.parse().unwrap());
-    cluster.default_retry = false;
-    let server = Server::new(cluster.try_into().unwrap());
+    // With no socket between them, an answer is there before any timer is looked at, so a stall of
+    // this process cannot make a prompt answer late.
+    let server = Server::new(kube::Client::new(Router::new().fallback(answer), "shop"));
     let report = job.run(server, key("shop"), "u".into()).await;
     let patched = patched.lock().unwrap().clone();
     (patched, report)
