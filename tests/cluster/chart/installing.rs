@@ -40,6 +40,16 @@ async fn secret(cluster: &Cluster, namespace: &str, name: &str, data: Value) -> 
     cluster.apply_object(namespace, &secret).await.map(drop)
 }
 
+/// Discovery lists a kind only some time after its CRD is established. `kubectl wait` would not do
+/// for even that: it fails on a CRD that has no conditions yet.
+async fn wait_until_served(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
+    let args = ["api-resources", "--api-group", group];
+    let listed = || async { cluster.kubectl(&args).await?.ok() };
+    let what = format!("{kind} to be served");
+    eventually(&what, listed, |listed| listed.contains(kind)).await?;
+    Ok(())
+}
+
 /// A stand-in that takes any content.
 async fn stand_in_crd(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
     let plural = format!("{}s", kind.to_lowercase());
@@ -57,7 +67,8 @@ async fn stand_in_crd(cluster: &Cluster, group: &str, kind: &str) -> Result<()> 
             ],
         },
     });
-    cluster.apply_object("", &crd).await.map(drop)
+    cluster.apply_object("", &crd).await?;
+    wait_until_served(cluster, group, kind).await
 }
 
 async fn promote_a_revision(scene: &Scene<'_>) -> Result<(KnativeService, Config)> {
@@ -80,8 +91,7 @@ async fn the_default_release_runs_a_rollout_upgrades_its_crd_and_leaves_it_behin
     helm(&testbed, "install", "serin", &[&required, &quick]).await?;
     assert_pod_is_admitted(&testbed, "serin").await?;
     wait_for_rbac(&testbed, "serin", "serin", "").await?;
-    let established = ["wait", "--for=condition=Established", "crd", "--all"];
-    testbed.kubectl(&established).await?.ok()?;
+    wait_until_served(&testbed, "serin.dev", "CanaryConfig").await?;
 
     let replica = || Pod::start(&testbed, "serin");
     let replicas = tokio::try_join!(replica(), replica())?;
@@ -190,8 +200,7 @@ async fn the_plain_manifests_apply_and_start() -> Result<()> {
     let (crds, manifests) = (format!("{DEPLOY}/../crds"), format!("{DEPLOY}/serin.yaml"));
     let apply = ["apply", "--server-side", "-f", &crds, "-f", &manifests];
     testbed.kubectl(&apply).await?.ok()?;
-    let established = ["wait", "--for=condition=Established", "crd", "--all"];
-    testbed.kubectl(&established).await?.ok()?;
+    wait_until_served(&testbed, "serin.dev", "CanaryConfig").await?;
 
     assert_pod_is_admitted(&testbed, "serin").await?;
     wait_for_rbac(&testbed, "serin", "serin", "").await?;

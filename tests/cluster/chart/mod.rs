@@ -118,7 +118,7 @@ async fn wait_for_rbac(cluster: &Cluster, home: &str, account: &str, served: &st
 }
 
 /// Asks the API server about a ServiceAccount of the namespace `home`.
-async fn may(cluster: &Cluster, home: &str, account: &str, request: [&str; 4]) -> Result<bool> {
+pub async fn may(cluster: &Cluster, home: &str, account: &str, request: [&str; 4]) -> Result<bool> {
     let [verb, group, resource, namespace] = request;
     let (api_version, kind) = ("authorization.k8s.io/v1", "SubjectAccessReview");
     let review: DynamicObject = serde_json::from_value(json!({

@@ -4,9 +4,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, Port, Startup, Testbed};
+use serin_testbed::{Behaviour, Port, Startup, Testbed, eventually};
 
 use super::{declare_unreadable, exits, serin, serin_in_terminal};
+use crate::chart::may;
 use crate::support::{Scene, assert_mentions, install_crd, knative_ref};
 
 /// Other tests' operators are elsewhere in the same cluster.
@@ -48,7 +49,8 @@ impl Report {
     }
 }
 
-/// Gives the ServiceAccount `name` these rules and no others, and returns its kubeconfig.
+/// Gives the ServiceAccount `name` these rules and no others, and returns its kubeconfig. If there
+/// are any, they must let it get configs.
 async fn account(scene: &Scene<'_>, name: &str, rules: &str) -> Result<std::path::PathBuf> {
     let head = format!("apiVersion: rbac.authorization.k8s.io/v1\nmetadata: {{name: {name}}}");
     let yaml = format!(
@@ -56,11 +58,15 @@ async fn account(scene: &Scene<'_>, name: &str, rules: &str) -> Result<std::path
          roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}\n\
          subjects: [{{kind: ServiceAccount, name: {name}}}]"
     );
-    scene.testbed.apply(&scene.namespace, &yaml).await?;
-    (scene
-        .testbed
-        .service_account_kubeconfig(&scene.namespace, name))
-    .await
+    let (testbed, namespace) = (scene.testbed, scene.namespace.as_str());
+    testbed.apply(namespace, &yaml).await?;
+    if !rules.is_empty() {
+        // The authorizer lags a write, and serin stops if it is denied at its start.
+        let request = ["get", "serin.dev", "canaryconfigs", namespace];
+        let allowed = || may(testbed, namespace, name, request);
+        eventually("the Role to take effect", allowed, |it| *it).await?;
+    }
+    testbed.service_account_kubeconfig(namespace, name).await
 }
 
 fn rule(group: &str, resources: &str, verbs: &str) -> String {
@@ -239,7 +245,9 @@ async fn finds_a_revision_that_crashed_and_a_split_that_is_not_confirmed() -> Re
 
     shop.service.hold_route_confirmation(true);
     shop.service.push_revision(Behaviour::healthy()).await?;
-    (shop.config.wait_for_phase("Progressing", "ShiftingTraffic")).await?;
+    // Status announces a step before its route is written.
+    let is_split = |stored: &Value| stored["spec"]["traffic"].to_string().contains("shop-00003");
+    shop.service.wait_for("the step's route", is_split).await?;
     let report = Report::of(1, doctor(&scene, "shop")).await?;
     report.fails_only("traffic", &["has not confirmed"]);
     Ok(())
@@ -334,6 +342,11 @@ async fn finds_each_permission_that_the_operator_lacks() -> Result<()> {
             "WriteRefused"
         };
         config.wait_for_event(reason).await?;
+        if on_status == "patch" {
+            // Until status says so too, an Event is only a warning.
+            let says = |status: &Value| status["message"].to_string().contains(said);
+            config.wait_for(said, says).await?;
+        }
 
         let report = Report::of(1, doctor(&scene, "shop --operator-account serin")).await?;
 
