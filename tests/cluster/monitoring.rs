@@ -256,6 +256,7 @@ async fn has_the_same_series_after_a_config_is_created_rolled_out_and_deleted() 
 
     eventually("its series to go", series, |now| *now == before).await?;
     let counted = r#"serin_verdicts_total{phase="Aborted",reason="ConfigDeleted"} 1"#;
-    assert!(page(&serin).await?.contains(counted));
+    // The watch can show the deletion before the reply to the write that is counted.
+    eventually(counted, || page(&serin), |page| page.contains(counted)).await?;
     Ok(())
 }

@@ -29,6 +29,18 @@ impl Installation {
             .filter(|(call, _)| call.is_write() && call.path.contains(&part))
             .count()
     }
+
+    /// Waits until its metrics name no config. Until then it may act on labels that are out of date.
+    async fn wait_until_it_serves_none(&self) -> Result<()> {
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        let page = || async {
+            let reply = http.get(self.serin.url() + "/metrics").send().await?;
+            Ok(reply.error_for_status()?.text().await?)
+        };
+        let has_none = |page: &String| !page.contains("serin_config_status{");
+        eventually("it to serve no config", page, has_none).await?;
+        Ok(())
+    }
 }
 
 fn selecting(scene: &Scene<'_>, selector: &str) -> OperatorBuilder {
@@ -157,6 +169,7 @@ async fn a_relabelled_config_goes_on_in_the_other_installation_from_the_same_ste
         .patch(json!({"metadata": {"labels": {"shard": "b"}}}))
         .await?;
     wait_for_claim(&config, "shard=b").await?;
+    a.wait_until_it_serves_none().await?;
 
     let (after, writes) = (config.status().await?, a.writes_to("shop"));
     assert_eq!(after["history"], before["history"]);
