@@ -29,6 +29,17 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
+/// The first `max` characters of `text` and a mark if there are more, with a space for each that a
+/// terminal would obey. Unlike an [`excerpt`] it has no escapes, since it may be escaped again.
+pub(crate) fn one_line(text: &str, max: usize) -> String {
+    let mut chars = text
+        .chars()
+        .map(|c| if is_unprintable(c) { ' ' } else { c });
+    let mut line: String = chars.by_ref().take(max).collect();
+    line.extend(chars.next().map(|_| '…'));
+    line
+}
+
 /// The choice that `word` was probably meant to be, whatever its case and separators.
 pub(crate) fn closest<'a>(
     word: &str,
@@ -51,6 +62,12 @@ pub(crate) fn closest<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_line_blanks_what_is_obeyed_and_marks_a_cut() {
+        assert_eq!(one_line("é\n\u{202e}界", 4), "é  界");
+        assert_eq!(one_line("é\n\u{202e}界!", 4), "é  界…");
+    }
 
     #[test]
     fn printable_escapes_what_is_obeyed_or_hidden_and_keeps_writing() {

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::explain;
 use super::leadership::{Deposed, Term};
 use crate::targets::{Kind, Object, Patch};
+use crate::text::one_line;
 
 /// Above the 10 s that an admission webhook gets by default, so that its failure is what is shown.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -147,13 +148,6 @@ fn object(kind: &Kind, reply: &str) -> Result<Object, CallError> {
 fn message(code: u16, body: &str) -> String {
     let status = serde_json::from_str::<Status>(body);
     let text = status.as_ref().map_or(body, |status| &status.message);
-    let printable = text.chars().map(|c| {
-        if crate::text::is_unprintable(c) {
-            ' '
-        } else {
-            c
-        }
-    });
-    let text: String = printable.take(MAX_MESSAGE_LENGTH).collect();
+    let text = one_line(text, MAX_MESSAGE_LENGTH);
     format!("{} (HTTP {code})", text.trim())
 }

@@ -54,17 +54,5 @@ fn advice(status: u16) -> &'static str {
 
 /// Outside text, made fit for one line of a message.
 pub(super) fn excerpt(text: &str) -> String {
-    const LONGEST: usize = 240;
-    let plain = |c: char| {
-        if crate::text::is_unprintable(c) {
-            ' '
-        } else {
-            c
-        }
-    };
-    let mut shown: String = text.chars().take(LONGEST).map(plain).collect();
-    if text.chars().nth(LONGEST).is_some() {
-        shown.push('…');
-    }
-    shown
+    crate::text::one_line(text, 240)
 }

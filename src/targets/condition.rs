@@ -39,12 +39,5 @@ impl Condition {
 }
 
 pub(super) fn one_line(text: &str) -> String {
-    let printable = text.chars().map(|c| {
-        if crate::text::is_unprintable(c) {
-            ' '
-        } else {
-            c
-        }
-    });
-    printable.take(MAX_CAUSE_LENGTH).collect()
+    crate::text::one_line(text, MAX_CAUSE_LENGTH)
 }

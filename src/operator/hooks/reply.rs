@@ -54,11 +54,7 @@ pub(super) fn one_line(text: &str) -> String {
     let is_hidden = |c: char| !"\"'\\".contains(c) && c.escape_debug().len() > 1;
     let words = text.split(|c: char| c.is_whitespace() || is_hidden(c));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    let line = words.join(" ");
-    match line.char_indices().nth(MAX_SHOWN_CHARS) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
-    }
+    crate::text::one_line(&words.join(" "), MAX_SHOWN_CHARS)
 }
 
 /// Error pages often quote the request.
