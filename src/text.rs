@@ -1,5 +1,9 @@
 //! Other people's text in our messages.
 
+mod names;
+
+pub(crate) use names::{is_label_key, is_label_value, namespace_name, object_name};
+
 const MAX_EXCERPT: usize = 80;
 
 /// Whether a terminal would obey this character, or reorder a line for it, instead of showing it.

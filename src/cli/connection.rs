@@ -13,7 +13,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use super::view::Invocation;
 use super::{Failure, proxy};
 use crate::api::{CanaryConfig, format_duration, parse_duration};
-use crate::traffic::{is_dns_label, is_object_name};
+use crate::text::{namespace_name, object_name};
 
 /// The flags that choose a cluster. They may stand before or after the command.
 #[derive(Debug, Clone, clap::Args)]
@@ -33,11 +33,6 @@ pub(crate) struct ClusterArgs {
     pub request_timeout: Duration,
 }
 
-pub(super) fn namespace_name(text: &str) -> Result<String, &'static str> {
-    let valid = is_dns_label(text).then(|| text.to_owned());
-    valid.ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
-}
-
 /// Parses a CanaryConfig's name, also as `kubectl get -o name` prints it.
 pub(crate) fn config_name(text: &str) -> Result<String, &'static str> {
     let name = match text.split_once('/') {
@@ -49,8 +44,7 @@ pub(crate) fn config_name(text: &str) -> Result<String, &'static str> {
         }
         None => text,
     };
-    let valid = is_object_name(name).then(|| name.to_owned());
-    valid.ok_or("a name has lower-case letters, digits, dashes and dots")
+    object_name(name)
 }
 
 impl ClusterArgs {

@@ -11,12 +11,13 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::connection::{ClusterArgs, block_on, namespace_name};
+use super::connection::{ClusterArgs, block_on};
 use super::manifest::read_destinations;
 use super::{Failure, Outcome};
 use crate::api::parse_duration;
 use crate::operator::{self, HostPattern, Policy, Scope, Selector, Settings};
 use crate::prometheus;
+use crate::text::namespace_name;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 

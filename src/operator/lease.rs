@@ -22,8 +22,7 @@ use super::sharing::{LeaseRef, Scope};
 use super::{StartError, explain, joined};
 use crate::api::parse_duration;
 use crate::targets::Patch;
-use crate::text::excerpt;
-use crate::traffic::{is_dns_label, is_object_name};
+use crate::text::{excerpt, namespace_name, object_name};
 
 const STANDBY_POLL: Duration = Duration::from_secs(1);
 /// How long the Lease may hold up a start or a stop.
@@ -36,24 +35,14 @@ pub(crate) struct Options {
     #[arg(long)]
     leader_elect: bool,
     /// The name of that Lease [default: serin, with a hash of any --namespace and --selector]
-    #[arg(long, value_name = "NAME", requires = "leader_elect", value_parser = name)]
+    #[arg(long, value_name = "NAME", requires = "leader_elect", value_parser = object_name)]
     lease_name: Option<String>,
     /// Its namespace [default: the pod's, or the kubeconfig context's]
-    #[arg(long, value_name = "NAMESPACE", requires = "leader_elect", value_parser = namespace)]
+    #[arg(long, value_name = "NAMESPACE", requires = "leader_elect", value_parser = namespace_name)]
     lease_namespace: Option<String>,
     /// How long a standby waits for a leader that has gone silent
     #[arg(long, value_name = "DURATION", default_value = "15s", requires = "leader_elect", value_parser = duration)]
     lease_duration: Duration,
-}
-
-fn name(text: &str) -> Result<String, &'static str> {
-    let valid = is_object_name(text).then(|| text.to_owned());
-    valid.ok_or("a name has lower-case letters, digits, dashes and dots")
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let valid = is_dns_label(text).then(|| text.to_owned());
-    valid.ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

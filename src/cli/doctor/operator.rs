@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::{CallError, Finding, Grade, Patient, Visit, if_allowed, text};
 use crate::api::{Phase, Time};
-use crate::cli::connection::namespace_name;
 use crate::cli::view::ago;
 use crate::targets::Patch;
+use crate::text::{namespace_name, object_name};
 use crate::traffic::is_object_name;
 
 const CHECK: &str = "operator";
@@ -27,13 +27,8 @@ pub(super) struct Hints {
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace_name)]
     operator_namespace: Option<String>,
     /// The operator's ServiceAccount there [default: its Deployment's]
-    #[arg(long, value_name = "NAME", requires = "operator_namespace", value_parser = account_name)]
+    #[arg(long, value_name = "NAME", requires = "operator_namespace", value_parser = object_name)]
     operator_account: Option<String>,
-}
-
-fn account_name(text: &str) -> Result<String, &'static str> {
-    let valid = is_object_name(text).then(|| text.to_owned());
-    valid.ok_or("a name has lower-case letters, digits, dashes and dots")
 }
 
 /// What can be found of the operator.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::schema::{Walk, join, strings};
 use super::tree::Node;
+use crate::text::{is_label_key, is_label_value};
 use crate::traffic::{is_dns_label, is_object_name};
 
 const MAX_ANNOTATION_KIBIBYTES: usize = 256;
@@ -55,24 +56,21 @@ pub(super) fn check(metadata: &Node, walk: &mut Walk) {
     let bad_key = format!("the key must be an optional domain and '/', then {WORD}");
     for (key, node) in entries("labels") {
         let field = join("metadata.labels", key);
-        if !is_key(key) {
+        if !is_label_key(key) {
             walk.report(node, &field, &bad_key);
-        } else if node
-            .as_str()
-            .is_some_and(|text| !text.is_empty() && !is_word(text))
-        {
+        } else if node.as_str().is_some_and(|text| !is_label_value(text)) {
             walk.report(node, &field, format!("must be {WORD}"));
         }
     }
     if let Some(node) = metadata.get("finalizers")
-        && !strings(&node.to_value()).all(is_key)
+        && !strings(&node.to_value()).all(is_label_key)
     {
         let message = format!("each must be an optional domain and '/', then {WORD}");
         walk.report(node, "metadata.finalizers", message);
     }
     let mut bytes = 0;
     for (key, node) in entries("annotations") {
-        if !is_key(&key.to_lowercase()) {
+        if !is_label_key(&key.to_lowercase()) {
             walk.report(node, &join("metadata.annotations", key), &bad_key);
         }
         bytes += key.len() + node.as_str().map_or(0, str::len);
@@ -81,19 +79,4 @@ pub(super) fn check(metadata: &Node, walk: &mut Walk) {
             return walk.report(node, "metadata.annotations", message);
         }
     }
-}
-
-fn is_key(key: &str) -> bool {
-    match key.split_once('/') {
-        Some((domain, word)) => is_object_name(domain) && is_word(word),
-        None => is_word(key),
-    }
-}
-
-fn is_word(text: &str) -> bool {
-    let is_end = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_end)
-        && text.ends_with(is_end)
-        && text.chars().all(|c| is_end(c) || "-_.".contains(c))
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::excerpt;
-use crate::traffic::is_object_name;
+use crate::text::{excerpt, is_label_key, is_label_value};
 
 const MAX_LENGTH: usize = 1024;
 
@@ -87,25 +86,13 @@ impl Requirement {
         };
         let key = key.trim().to_owned();
         let values = BTreeSet::from_iter(values.iter().map(|value| value.trim().to_owned()));
-        let is_key = match key.split_once('/') {
-            Some((prefix, name)) => is_object_name(prefix) && is_word(name),
-            None => is_word(&key),
-        };
-        let valid = is_key && (values.iter()).all(|value| value.is_empty() || is_word(value));
+        let valid = is_label_key(&key) && values.iter().all(|value| is_label_value(value));
         valid.then_some(Self {
             key,
             values,
             negated,
         })
     }
-}
-
-fn is_word(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
 }
 
 /// The same text however the selector was spelled.
