@@ -10,16 +10,8 @@ use super::manifest::{self, Object, Problem, Source};
 use super::output::json;
 use super::{Failure, Outcome, print};
 use crate::api::TargetRef;
+use crate::targets::{PLATFORMS, platform_of};
 use crate::text::{closest, excerpt};
-
-/// The API server takes any target, so a slip in one would show only after it was applied.
-const TARGETS: [(&str, &str); 5] = [
-    ("Service", "serving.knative.dev/v1"),
-    ("HTTPRoute", "gateway.networking.k8s.io/v1"),
-    ("GRPCRoute", "gateway.networking.k8s.io/v1"),
-    ("HTTPTrigger", "fission.io/v1"),
-    ("ElpioService", "elpio.io/v1alpha1"),
-];
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -148,10 +140,15 @@ impl Report {
     }
 }
 
+/// The API server takes any target, so a slip in one would show only after it was applied.
 fn unsupported(target: &TargetRef) -> Option<(&'static str, String)> {
-    let kinds = TARGETS.map(|(kind, _)| kind);
-    let Some((_, api_version)) = TARGETS.iter().find(|(kind, _)| *kind == target.kind) else {
-        let advice = match closest(&target.kind, kinds) {
+    if platform_of(target).is_some() {
+        return None;
+    }
+    let mut known = PLATFORMS.iter().map(|platform| platform.kind());
+    let kinds: Vec<_> = known.clone().map(|kind| kind.name).collect();
+    let Some(namesake) = known.find(|kind| kind.name == target.kind) else {
+        let advice = match closest(&target.kind, kinds.iter().copied()) {
             Some(meant) => format!("did you mean {meant}?"),
             None => format!("use one of {}", kinds.join(", ")),
         };
@@ -161,12 +158,10 @@ fn unsupported(target: &TargetRef) -> Option<(&'static str, String)> {
         );
         return Some(("spec.targetRef.kind", message));
     };
-    (api_version.split('/').next() != Some(target.group())).then(|| {
-        let (kind, given) = (&target.kind, excerpt(&target.api_version));
-        let message =
-            format!("serin cannot roll out a {kind} of {given}: did you mean {api_version}?");
-        ("spec.targetRef.apiVersion", message)
-    })
+    let (kind, given) = (&target.kind, excerpt(&target.api_version));
+    let meant = namesake.api_version();
+    let message = format!("serin cannot roll out a {kind} of {given}: did you mean {meant}?");
+    Some(("spec.targetRef.apiVersion", message))
 }
 
 #[cfg(test)]
