@@ -31,7 +31,6 @@ pub(super) const VERDICTS: [(Phase, &[Reason]); 3] = [
             InvalidSpec,
             TargetNotFound,
             TargetReplaced,
-            UnsupportedTarget,
         ],
     ),
 ];
