@@ -1,0 +1,109 @@
+//! What a canary is judged by.
+
+use super::Findings;
+use crate::api::limits::{MAX_CHECKS, MAX_FAILURE_CODES, MAX_MIN_REQUESTS, MAX_QUERY_LENGTH};
+use crate::api::{
+    CanaryConfigSpec, Check, CheckRule, CheckSpec, Criteria, FailureCodes, QueryTemplate,
+    parse_duration,
+};
+
+impl Findings {
+    pub(super) fn criteria(&mut self, spec: &CanaryConfigSpec) -> Criteria {
+        self.range("failureThreshold", spec.failure_threshold, 0.0..=100.0);
+        self.range("confidence", spec.confidence, 50.0..=99.9999);
+        self.range("minRequests", spec.min_requests, 1..=MAX_MIN_REQUESTS);
+        if let Some(ratio) = spec.max_failure_ratio {
+            self.range("maxFailureRatio", ratio, 1.0..=1000.0);
+        }
+        let mut checks: Vec<Check> = Vec::new();
+        for (field, check) in self.items("checks", &spec.checks, MAX_CHECKS) {
+            let taken = checks.iter().any(|other| other.name == check.name);
+            self.item_name(&field, &check.name, taken);
+            let needs_histogram = check.latency.is_some() && spec.metrics.metric.is_some();
+            self.require(
+                !needs_histogram || spec.metrics.histogram.is_some(),
+                &format!("{field}.latency"),
+                "needs metrics.histogram, since metrics.metric is set",
+            );
+            let rule = self.check_rule(&field, check);
+            checks.extend(rule.map(|rule| Check {
+                name: check.name.clone(),
+                rule,
+                advisory: check.advisory,
+            }));
+        }
+        Criteria {
+            failure_threshold: spec.failure_threshold,
+            confidence: spec.confidence,
+            min_requests: spec.min_requests.into(),
+            max_failure_ratio: spec.max_failure_ratio,
+            checks,
+        }
+    }
+
+    fn check_rule(&mut self, field: &str, check: &CheckSpec) -> Option<CheckRule> {
+        let (min, max) = (check.min, check.max);
+        let bounded = min.is_some() || max.is_some();
+        match (&check.latency, &check.query) {
+            (Some(latency), None) => {
+                self.require(
+                    !bounded,
+                    field,
+                    "min and max belong to a query; a latency limit goes in latency.max",
+                );
+                self.range(
+                    &format!("{field}.latency.percentile"),
+                    latency.percentile,
+                    1.0..=99.999,
+                );
+                let max = self.checked(
+                    &format!("{field}.latency.max"),
+                    parse_duration(&latency.max.0),
+                )?;
+                Some(CheckRule::Latency {
+                    percentile: latency.percentile,
+                    max,
+                })
+            }
+            (None, Some(query)) => {
+                self.require(bounded, field, "a query needs min or max");
+                self.require(
+                    min.into_iter().chain(max).all(f64::is_finite),
+                    field,
+                    "min and max must be finite numbers",
+                );
+                let ordered = min.zip(max).is_none_or(|(min, max)| min <= max);
+                self.require(ordered, &format!("{field}.min"), "must not be above max");
+                let field = format!("{field}.query");
+                self.require(!query.trim().is_empty(), &field, "must not be empty");
+                self.length(&field, query, MAX_QUERY_LENGTH);
+                let template = self.checked(&field, QueryTemplate::parse(query))?;
+                Some(CheckRule::Query { template, min, max })
+            }
+            _ => {
+                self.require(false, field, "needs either latency or query");
+                None
+            }
+        }
+    }
+
+    pub(super) fn failure_codes(&mut self, codes: &[String]) -> FailureCodes {
+        self.require(!codes.is_empty(), "failureCodes", "needs at least one code");
+        let mut ranges = Vec::new();
+        for (field, code) in self.items("failureCodes", codes, MAX_FAILURE_CODES) {
+            let digit = |byte: &u8| u16::from(byte - b'0');
+            let range = match code.as_bytes() {
+                [class @ b'1'..=b'5', b'x', b'x'] => {
+                    Some(digit(class) * 100..=digit(class) * 100 + 99)
+                }
+                [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] => {
+                    code.parse().ok().map(|code| code..=code)
+                }
+                _ => None,
+            };
+            let wrong = r#"must be a class such as "5xx" or a code such as "429""#;
+            ranges.extend(self.checked(&field, range.ok_or(wrong)));
+        }
+        FailureCodes(ranges)
+    }
+}

@@ -1,0 +1,71 @@
+//! Where the request counts are read from.
+
+use super::Findings;
+use crate::api::limits::{MAX_MATCHER_LENGTH, MAX_MATCHERS};
+use crate::api::{MetricsSpec, Preset};
+
+impl Findings {
+    pub(super) fn metrics(&mut self, metrics: &MetricsSpec) {
+        let labels = [
+            ("metrics.revisionLabel", &metrics.revision_label),
+            ("metrics.codeLabel", &metrics.code_label),
+            ("metrics.namespaceLabel", &metrics.namespace_label),
+        ];
+        let field = "metrics.metric";
+        if metrics.metric.is_some() {
+            let labelled = metrics.revision_label.is_some() && metrics.code_label.is_some();
+            self.require(labelled, field, "needs revisionLabel and codeLabel");
+            self.require(
+                metrics.preset == Preset::Auto,
+                field,
+                "set preset or metric, not both",
+            );
+        } else {
+            let bare = labels.iter().all(|(_, label)| label.is_none())
+                && metrics.histogram.is_none()
+                && metrics.histogram_unit.is_none();
+            self.require(
+                bare,
+                field,
+                "is required when labels or a histogram are given",
+            );
+        }
+        for (field, name) in [
+            (field, &metrics.metric),
+            ("metrics.histogram", &metrics.histogram),
+        ] {
+            let valid = name.as_ref().is_none_or(|name| is_identifier(name, "_:"));
+            self.require(
+                valid,
+                field,
+                "must be a metric's name alone; put labels in metrics.matchers",
+            );
+        }
+        for (field, label) in labels {
+            let valid = label.as_ref().is_none_or(|label| is_identifier(label, "_"));
+            self.require(valid, field, "is not a valid label name");
+        }
+        for (field, matcher) in self.items("metrics.matchers", &metrics.matchers, MAX_MATCHERS) {
+            self.require(
+                is_identifier(&matcher.label, "_"),
+                &format!("{field}.label"),
+                "is not a valid label name",
+            );
+            self.length(
+                &format!("{field}.value"),
+                &matcher.value,
+                MAX_MATCHER_LENGTH,
+            );
+        }
+    }
+}
+
+/// A metric or label name. Dots are allowed, since Prometheus 3 can keep OpenTelemetry's.
+fn is_identifier(text: &str, symbols: &str) -> bool {
+    let starts = |c: char| c.is_ascii_alphabetic() || symbols.contains(c);
+    text.len() <= 253
+        && text.starts_with(starts)
+        && text
+            .chars()
+            .all(|c| starts(c) || c.is_ascii_digit() || c == '.')
+}
