@@ -648,6 +648,11 @@ spec:
                   - type
                   type: object
                 type: array
+              gaveWayTo:
+                description: >-
+                  With reason TargetConflict, the UID of the config that this one has left the
+                  target to.
+                type: string
               history:
                 description: The last ten rollouts, oldest first. The current one is last.
                 items:

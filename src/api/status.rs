@@ -49,6 +49,9 @@ pub struct CanaryConfigStatus {
     /// Ready, Reconciling and Stalled, as kstatus reads them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// With reason TargetConflict, the UID of the config that this one has left the target to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gave_way_to: Option<String>,
     /// What serin remembers about the target between rollouts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<TargetRecord>,
@@ -77,6 +80,7 @@ impl Default for CanaryConfigStatus {
             capacity: None,
             history: Vec::new(),
             conditions: Vec::new(),
+            gave_way_to: None,
             target: None,
             progress: None,
         }

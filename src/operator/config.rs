@@ -57,6 +57,22 @@ pub(super) struct Config {
     finalizers: Vec<String>,
 }
 
+/// What a config finds when it looks for its target.
+pub(super) struct Sight {
+    pub target: Sighting,
+    /// The UID of the config with the better claim.
+    pub gives_way_to: Option<String>,
+}
+
+impl From<Sighting> for Sight {
+    fn from(target: Sighting) -> Self {
+        Self {
+            target,
+            gives_way_to: None,
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct Wire<'a> {
     #[serde(borrow)]
@@ -185,10 +201,7 @@ impl Config {
         if let Ok(status) = &mut self.status {
             (status.history, status.conditions) = (Vec::new(), Vec::new());
             status.analysis = None;
-            // A conflict's message says whom the config has given way to.
-            if status.reason != Some(Reason::TargetConflict) {
-                status.message = String::new();
-            }
+            status.message = String::new();
         }
     }
 
@@ -203,16 +216,16 @@ impl Config {
         lookup: &Lookup,
         is_refused: impl Fn(&Self) -> bool,
         is_ours: impl Fn(&Self) -> bool,
-    ) -> Sighting {
+    ) -> Sight {
         let Some(query) = self.query() else {
-            return Sighting::Missing("spec.targetRef cannot be read".to_owned());
+            return Sighting::Missing("spec.targetRef cannot be read".to_owned()).into();
         };
         let claimants = match lookup.children::<Self>(&claim(query.target)) {
             Ok(claimants) => claimants,
-            Err(unseen) => return unseen.into(),
+            Err(unseen) => return Sighting::from(unseen).into(),
         };
         if !self.holds_target() && lookup.is_ahead::<Self>(&self.name) {
-            return Sighting::Syncing;
+            return Sighting::Syncing.into();
         }
         let rivals = claimants.into_iter().filter(|other| {
             let is_served = is_ours(other) || other.has_finalizer() || other.holds_target();
@@ -226,12 +239,17 @@ impl Config {
         let (rival, verb) = match (holder, undecided.next()) {
             (Some(holder), _) => (holder, "held"),
             (None, Some(other)) if !self.holds_target() => (other, "also wanted"),
-            _ => return targets::observe(lookup, &query),
+            _ => return targets::observe(lookup, &query).into(),
         };
-        Sighting::Conflict(format!(
+        let target = Sighting::Conflict(format!(
             "{} {} is {verb} by CanaryConfig {}; delete one of the two configs",
             query.target.kind, query.target.name, rival.name
-        ))
+        ));
+        let gives_way_to = holder.map(|holder| holder.uid.to_string());
+        Sight {
+            target,
+            gives_way_to,
+        }
     }
 
     /// A conflict with an earlier holder says nothing about who follows it.
@@ -239,9 +257,7 @@ impl Config {
         self.status
             .as_ref()
             .is_ok_and(|status| match status.reason {
-                Some(Reason::TargetConflict) => status
-                    .message
-                    .contains(&format!(" is held by CanaryConfig {};", winner.name)),
+                Some(Reason::TargetConflict) => status.gave_way_to.as_deref() == Some(&winner.uid),
                 Some(Reason::InvalidSpec) => status.observed_generation == self.generation,
                 _ => false,
             })

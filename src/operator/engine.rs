@@ -199,10 +199,10 @@ impl Engine {
         let refusal = |config: &Config| self.policy.refusal(&key.namespace, config);
         let lookup = self.cache.lookup(&key.namespace);
         let is_ours = |other: &Config| self.installation.may_serve(other);
-        let target = if self.installation.matches(config) {
+        let sight = if self.installation.matches(config) {
             config.sight(&lookup, |other| refusal(other).is_some(), is_ours)
         } else {
-            Sighting::Syncing
+            Sighting::Syncing.into()
         };
         let Some(term) = &self.term else {
             // Looking is what keeps the watches open that a takeover needs.
@@ -235,7 +235,7 @@ impl Engine {
             }
         };
 
-        let mut decision = memory.decide(config, status, target, refusal(config));
+        let mut decision = memory.decide(config, status, sight, refusal(config));
         // In mid-write the cache may show the route without the status that asked for it. That
         // can look like a write to undo, but never like a verdict.
         let progress = decision.status.as_ref().unwrap_or(status).progress.as_ref();

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use chrono::Utc;
 
-use super::config::{Config, FINALIZER};
+use super::config::{Config, FINALIZER, Sight};
 use super::hooks::Questions;
 use super::notify::Outbox;
 use super::poller::Evidence;
 use super::retries::Retries;
 use super::telemetry::Outcome;
 use crate::analysis::Metrics;
-use crate::api::{CanaryConfigStatus, InvalidSpec};
+use crate::api::{CanaryConfigStatus, InvalidSpec, Reason};
 use crate::rollout::{self, Decision, Input, Sighting};
 
 /// What is remembered of a config beside its status. A restart loses it, and nothing else.
@@ -46,16 +46,20 @@ impl Memory {
         &mut self,
         config: &Config,
         status: &CanaryConfigStatus,
-        mut target: Sighting,
+        sight: Sight,
         refusal: Option<InvalidSpec>,
     ) -> Decision {
+        let Sight {
+            mut target,
+            gives_way_to,
+        } = sight;
         if let Sighting::Found(target) = &mut target
             && let Some(refusal) = self.retries.route_refusal()
         {
             target.unconfirmed = Some(refusal);
         }
         self.evidence.take_if(|evidence| !evidence.is_for(config));
-        rollout::decide(&Input {
+        let mut decision = rollout::decide(&Input {
             plan: refusal.as_ref().map_or(config.plan.as_deref(), Err),
             generation: config.generation,
             deleted_at: config.deleted_at,
@@ -65,7 +69,15 @@ impl Memory {
             metrics: (self.evidence.as_ref()).map_or(&Metrics::Unread, |read| &read.metrics),
             hook_answers: self.hooks.answers(),
             now: Utc::now(),
-        })
+        });
+        // The state machine knows of one config only, so whom it gave way to is added here.
+        let next = decision.status.as_ref().unwrap_or(status);
+        let gave_way_to = gives_way_to.filter(|_| next.reason == Some(Reason::TargetConflict));
+        if !matches!(target, Sighting::Syncing) && next.gave_way_to != gave_way_to {
+            let next = decision.status.get_or_insert_with(|| status.clone());
+            next.gave_way_to = gave_way_to;
+        }
+        decision
     }
 }
 
@@ -75,4 +87,40 @@ pub(super) fn unreadable(error: &str) -> String {
          release of serin that wrote it, or mend it with `kubectl edit --subresource=status`. To \
          delete it as it is, remove the finalizer {FINALIZER}"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::targets::Watched;
+
+    #[test]
+    fn status_names_the_holder_for_as_long_as_the_config_gives_way_to_it() {
+        let target =
+            json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "name": "a"});
+        let metadata = json!({"name": "a", "resourceVersion": "1"});
+        let object = json!({"metadata": metadata, "spec": {"targetRef": target}});
+        let config = Config::trim(&object.to_string()).unwrap();
+        let written = |status: &CanaryConfigStatus, sight: Sight| {
+            Memory::default()
+                .decide(&config, status, sight, None)
+                .status
+        };
+        let held_by = |uid: &str| Sight {
+            target: Sighting::Conflict("held by shop".to_owned()),
+            gives_way_to: Some(uid.to_owned()),
+        };
+
+        let status = written(&CanaryConfigStatus::default(), held_by("first")).unwrap();
+
+        assert_eq!(status.gave_way_to.as_deref(), Some("first"));
+        assert_eq!(written(&status, held_by("first")), None);
+        assert_eq!(written(&status, Sighting::Syncing.into()), None);
+        let recreated = written(&status, held_by("second")).unwrap();
+        assert_eq!(recreated.gave_way_to.as_deref(), Some("second"));
+        let free = written(&status, Sighting::Missing("gone".to_owned()).into());
+        assert_eq!(free.unwrap().gave_way_to, None);
+    }
 }

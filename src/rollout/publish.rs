@@ -173,6 +173,7 @@ fn essence(status: &CanaryConfigStatus) -> CanaryConfigStatus {
     let mut status = CanaryConfigStatus {
         message: status.message.clone(),
         rollout_id: status.rollout_id.clone(),
+        gave_way_to: status.gave_way_to.clone(),
         stable_revision: status.stable_revision.clone(),
         canary_revision: status.canary_revision.clone(),
         canary_url: status.canary_url.clone(),

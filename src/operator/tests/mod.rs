@@ -39,14 +39,14 @@ fn reads_a_config_with_no_spec() {
 
 #[test]
 fn sees_whom_another_installations_config_has_given_way_to() {
-    for (holder, has_given_way) in [("shop", true), ("gone", false)] {
-        let message =
-            format!("Service shop is held by CanaryConfig {holder}; delete one of the two configs");
-        let status = json!({"reason": "TargetConflict", "message": message});
+    let mut winner = config(Value::Null);
+    winner.uid = "winner".into();
+    for (holder, has_given_way) in [("winner", true), ("gone", false)] {
+        let status = json!({"reason": "TargetConflict", "gaveWayTo": holder});
         let object =
             json!({"metadata": {"name": "other", "resourceVersion": "1"}, "status": status});
         let mut other = Config::trim(&object.to_string()).unwrap();
         other.abridge();
-        assert_eq!(other.has_given_way_to(&config(Value::Null)), has_given_way);
+        assert_eq!(other.has_given_way_to(&winner), has_given_way);
     }
 }
