@@ -52,6 +52,7 @@ impl<'a> Fission<'a> {
         let (testbed, namespace) = (scene.testbed, &scene.namespace.clone());
         testbed.install_crds(Crds::Fission).await?;
         testbed.apply(namespace, ROLE).await?;
+        scene.wait_for_access("list", true).await?;
         let fission = Self {
             router: Router::start(testbed, "HTTPTrigger", namespace, "shop")?,
             configs: testbed.api(FISSION, "CanaryConfig", namespace)?,
@@ -329,6 +330,7 @@ async fn says_when_it_may_not_create_its_own_config_and_goes_on_once_it_may() ->
     testbed
         .apply(namespace, &ROLE.replace("[create, delete]", "[delete]"))
         .await?;
+    fission.scene.wait_for_access("create", false).await?;
     let _serin = fission.serin().await?;
     fission.declare("shop", json!({"duration": "1h"})).await?;
 

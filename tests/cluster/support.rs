@@ -64,6 +64,14 @@ impl<'a> Scene<'a> {
         operator.kubeconfig(kubeconfig).poll_interval("250ms")
     }
 
+    /// Waits until the service account `serin` may `verb` configs, or may not.
+    pub async fn wait_for_access(&self, verb: &str, allowed: bool) -> Result<()> {
+        let request = [verb, "serin.dev", "canaryconfigs"];
+        (self.testbed)
+            .wait_for_access(&self.namespace, "serin", request, allowed)
+            .await
+    }
+
     /// A healthy Knative Service, whose first revision is `<name>-00001`.
     pub async fn service(&self, name: &str) -> Result<KnativeService> {
         let knative = self.testbed.knative();

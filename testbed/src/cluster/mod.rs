@@ -30,7 +30,7 @@ pub use proxy::{ApiProxy, Call, Treatment};
 use tls::Identity;
 
 use crate::background::{answers, http_builder, install_crypto, lock};
-use crate::{Port, Process, Program, Scratch};
+use crate::{Port, Process, Program, Scratch, eventually};
 
 /// A control plane on loopback ports, with RBAC, service-account tokens and admission webhooks.
 pub struct Cluster {
@@ -143,6 +143,33 @@ impl Cluster {
             &format!("kubeconfig.{namespace}.{name}"),
             kubeconfig(&self.port, &self.identity, token),
         )
+    }
+
+    /// Waits until a service account's request in its own namespace is `allowed`, or is not. The
+    /// authorizer lags a write of a Role or its binding.
+    pub async fn wait_for_access(
+        &self,
+        namespace: &str,
+        account: &str,
+        [verb, group, resource]: [&str; 3],
+        allowed: bool,
+    ) -> Result<()> {
+        let (api_version, kind) = ("authorization.k8s.io/v1", "SubjectAccessReview");
+        let review = serde_json::from_value(json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {},
+            "spec": {
+                "user": format!("system:serviceaccount:{namespace}:{account}"),
+                "resourceAttributes":
+                    {"verb": verb, "group": group, "resource": resource, "namespace": namespace},
+            },
+        }))?;
+        let (api, params) = (self.api(api_version, kind, "")?, PostParams::default());
+        let answer = || async { Ok(api.create(&params, &review).await?.data["status"].take()) };
+        let what = format!("allowed={allowed} for {account} to {verb} {resource}");
+        eventually(&what, answer, |status| status["allowed"] == allowed).await?;
+        Ok(())
     }
 }
 

@@ -94,7 +94,8 @@ pub async fn allow(scene: &Scene<'_>, mut rules: Vec<Value>) -> Result<()> {
     for object in [role, binding] {
         (scene.testbed.apply_object(&scene.namespace, &object)).await?;
     }
-    Ok(())
+    // serin stops if it is denied at its start.
+    scene.wait_for_access("list", true).await
 }
 
 enum Driver {
