@@ -130,8 +130,9 @@ async fn waits_for_fresh_samples_when_scrapes_are_rarer_than_steps() -> Result<(
     let scene = Scene::new("slow-scrape").await?;
     let shop = scene.shop(json!({})).await?;
     let _load = shop.service.load(100)?;
+    // The message lasts only until the next scrape, so that has to be further off than a stall.
     let rarely_scraped = Behaviour {
-        scrape_interval: Duration::from_secs(4),
+        scrape_interval: Duration::from_secs(10),
         ..Behaviour::healthy()
     };
 

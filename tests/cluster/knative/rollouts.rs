@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, Startup, condition};
+use serin_testbed::{Behaviour, Startup, condition, eventually};
 
 use crate::support::{Scene, assert_mentions, last_rollout, named, wait_for_traffic};
 
@@ -46,9 +46,17 @@ async fn promotes_a_good_revision_step_by_step() -> Result<()> {
     assert_eq!(shop.service.traffic().await?, json!([named(V2, 100)]));
 
     shop.config.wait_for_event("Promoted").await?;
-    let events = shop.config.events().await?;
-    let shifts = events.iter().filter(|it| it["reason"] == "ShiftingTraffic");
-    assert_eq!(shifts.count(), 3);
+    // Events are sent side by side, so an earlier one may land later.
+    let shifts = || async {
+        let events = shop.config.events().await?.into_iter();
+        Ok(events
+            .filter(|it| it["reason"] == "ShiftingTraffic")
+            .count())
+    };
+    assert_eq!(
+        eventually("the steps' Events", shifts, |n| *n >= 3).await?,
+        3
+    );
     let described = scene.kubectl(&["describe", "scc", "shop"]).await?;
     assert_mentions(described.split("Events:").nth(1), &["Promoted", "serin"]);
     let table = scene.kubectl(&["get", "scc"]).await?;

@@ -98,8 +98,11 @@ async fn warms_up_the_knative_revision() -> Result<()> {
 
     config.wait_for_step(&canary, 50).await?;
     let Scene { testbed, namespace } = &subject.scene;
-    let revision = testbed.get("serving.knative.dev/v1", "Revision", namespace, &canary);
-    let annotations = &revision.await?["metadata"]["annotations"];
-    assert_eq!(annotations["autoscaling.knative.dev/min-scale"], "1");
-    Ok(())
+    // The step waits for a ready replica, which it has, and not for a write that met a conflict.
+    let revision = || testbed.get("serving.knative.dev/v1", "Revision", namespace, &canary);
+    let held =
+        |it: &Value| it["metadata"]["annotations"]["autoscaling.knative.dev/min-scale"] == "1";
+    eventually("a minimum scale", revision, held)
+        .await
+        .map(drop)
 }

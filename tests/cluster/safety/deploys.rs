@@ -65,6 +65,8 @@ async fn deploy_in_every_mode(scene: &Scene<'_>, guarded: bool) -> Result<()> {
         let create = command.replace("replace", "create");
         (deploy(scene, &create, &manifest(name, 1, floats[0])).await?).ok()?;
         let config = scene.declare(name, json!({})).await?;
+        // A pin can land before the status from which the guard learns whose Service this is.
+        config.wait_for_phase("Idle", "AwaitingRevision").await?;
         wait_for_traffic(&service, json!([named(&format!("{name}-00001"), 100)])).await?;
         let pinned_at = service.stored_traffic().await?.len();
 
@@ -241,6 +243,10 @@ async fn the_guard_on_a_standby_keeps_the_split_and_passes_what_is_not_its_busin
     assert_eq!(shop.service.traffic().await?, floating());
 
     stored(by_name).await?;
+    // The standby learns of the deletion from a watch of its own.
+    let try_out = || patch(&scene, floating(), "--dry-run=server");
+    let passes = |it: &KubectlOutput| it.status.success() && !it.stderr.contains(WARNING);
+    eventually("the guard to let go", try_out, passes).await?;
     assert_eq!(stored(floating()).await?, floating());
     assert!(!standby.log().contains("became the leader"));
     Ok(())
