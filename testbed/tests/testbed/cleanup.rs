@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
-use serin_testbed::{Port, Process, Prometheus, Scratch, Signal, eventually};
+use serin_testbed::{Port, Process, Program, Prometheus, Scratch, Signal, eventually};
 
 /// Set in a copy of this test binary that plays the owner of a server.
 const OWNER_ROLE: &str = "SERIN_TESTBED_TEST_OWNER";
@@ -29,6 +29,8 @@ async fn servers_and_folders_go_away_however_their_owner_ends() -> Result<()> {
     if let Some(stop_file) = std::env::var_os(OWNER_ROLE) {
         return own_a_server(Path::new(&stop_file)).await;
     }
+    // An owner that had to install it would do so against the clock, in the folder that is counted.
+    Program::PROMETHEUS.locate().await?;
     let endings = [None, Some(Signal::Terminate), Some(Signal::Kill)];
     futures::future::try_join_all(endings.map(end_an_owner)).await?;
     Ok(())
