@@ -3,6 +3,7 @@
 #[path = "../demo/binary.rs"]
 mod binary;
 mod churn;
+mod history;
 mod meters;
 mod rolling;
 mod site;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, ValueEnum, value_parser};
 
-use rolling::Scenario;
+use rolling::{Hardship, Scenario};
 use table::Table;
 
 /// Measure serin's memory, CPU, requests and pace under a fleet of Knative Services. The targets
@@ -45,6 +46,8 @@ enum Case {
     Rolling,
     /// The same, with an API server that is slow and answers 429
     Throttled,
+    /// The same, with ten rollouts in each config's history
+    Seasoned,
     /// The same, among 10 N configs
     Declared,
     /// 5 N configs are created, finish a rollout and are deleted
@@ -65,12 +68,13 @@ async fn main() -> ExitCode {
 async fn run(options: Options) -> Result<()> {
     let serin = (options.serin).map_or_else(|| binary::build("release"), Ok)?;
     let n = usize::from(options.n);
-    let fleet = |declared, throttled| Scenario {
+    let fleet = |declared, hardship| Scenario {
         declared,
         rolling: n,
         steps: options.steps.into(),
-        throttled,
+        hardship,
     };
+    let [throttled, seasoned] = [Hardship::Throttling, Hardship::FullHistory].map(Some);
     let mut table = Table::start();
     for case in Case::value_variants() {
         if !options.case.is_empty() && !options.case.contains(case) {
@@ -78,9 +82,10 @@ async fn run(options: Options) -> Result<()> {
         }
         match case {
             Case::Single => rolling::single(&serin, &mut table).await?,
-            Case::Rolling => fleet(n, false).run(&serin, &mut table).await?,
-            Case::Throttled => fleet(n, true).run(&serin, &mut table).await?,
-            Case::Declared => fleet(10 * n, false).run(&serin, &mut table).await?,
+            Case::Rolling => fleet(n, None).run(&serin, &mut table).await?,
+            Case::Throttled => fleet(n, throttled).run(&serin, &mut table).await?,
+            Case::Seasoned => fleet(n, seasoned).run(&serin, &mut table).await?,
+            Case::Declared => fleet(10 * n, None).run(&serin, &mut table).await?,
             Case::Churn => churn::run(&serin, 5 * n, &mut table).await?,
         }
     }

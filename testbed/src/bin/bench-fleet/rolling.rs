@@ -12,7 +12,7 @@ use tokio::time::{interval, sleep};
 use crate::meters::{Cpu, memory};
 use crate::site::{POLL, Site, until};
 use crate::table::Table;
-use crate::throttle;
+use crate::{history, throttle};
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// Two old ones and stable.
@@ -27,7 +27,13 @@ pub(crate) struct Scenario {
     pub(crate) rolling: usize,
     /// The step that every healthy rollout reaches before the case ends.
     pub(crate) steps: usize,
-    pub(crate) throttled: bool,
+    pub(crate) hardship: Option<Hardship>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hardship {
+    Throttling,
+    FullHistory,
 }
 
 /// One config, through a step that passes.
@@ -49,16 +55,23 @@ impl Scenario {
         let site = Site::start(binary).await?;
         let knative = LightKnative::start(&site.testbed).await?;
         let proxy = site.testbed.proxy().await?;
+        let throttled = self.hardship == Some(Hardship::Throttling);
         let mut operator = site.operator();
-        if self.throttled {
+        if throttled {
             operator = operator.kubeconfig(proxy.kubeconfig());
             operator = operator.args(["--leader-elect"]);
         }
         let serin = operator.start().await?;
         let pid = serin.process().id();
         let mut services = declare(&site, &knative, self.declared).await?;
+        if self.hardship == Some(Hardship::FullHistory) {
+            eprintln!("Filling their history");
+            let fills = stream::iter(&services).map(|service| history::fill(&site, service));
+            fills.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+            settle(&site).await?;
+        }
         table.case(self.name());
-        if self.throttled {
+        if throttled {
             throttle::impose(&proxy, self.rolling);
         } else {
             rest(&site, &serin, table).await?;
@@ -81,7 +94,7 @@ impl Scenario {
                 sleep(BETWEEN_BROKEN).await;
             }
             reach(&broken, 2).await?;
-            reach(&healthy, if self.throttled { 2 } else { self.steps }).await
+            reach(&healthy, if throttled { 2 } else { self.steps }).await
         };
         let mut queries = Vec::new();
         tokio::select! {
@@ -99,7 +112,7 @@ impl Scenario {
         };
         table.bounded("peak resident memory", memory(pid, "VmHWM")?, most, " MiB");
         let (median, longest) = (gaps[gaps.len() / 2], gaps[gaps.len() - 1]);
-        if self.throttled {
+        if throttled {
             table.fact("time between steps, median", format!("{median:.0} s"));
             throttle::report(&proxy, table);
             let losses = serin.log().matches("lost the Lease").count();
@@ -138,8 +151,10 @@ impl Scenario {
         let Self {
             declared, rolling, ..
         } = self;
-        if self.throttled {
+        if self.hardship == Some(Hardship::Throttling) {
             format!("{rolling} rolling, throttled")
+        } else if self.hardship == Some(Hardship::FullHistory) {
+            format!("{rolling} rolling, with full history")
         } else if declared > rolling {
             format!("{declared} declared, {rolling} rolling")
         } else {
@@ -166,6 +181,11 @@ async fn declare(site: &Site, knative: &LightKnative<'_>, n: usize) -> Result<Ve
     let services = stream::iter(0..n).map(create);
     let services: Vec<_> = services.buffered(AT_ONCE).try_collect().await?;
     site.wait_for_phase(&services[n - 1], "Idle").await?;
+    settle(site).await?;
+    Ok(services)
+}
+
+async fn settle(site: &Site) -> Result<()> {
     let mut last = f64::NAN;
     until("serin to come to rest", async || {
         sleep(Duration::from_secs(1)).await;
@@ -173,8 +193,7 @@ async fn declare(site: &Site, knative: &LightKnative<'_>, n: usize) -> Result<Ve
         let written = requests.statuses + requests.events;
         Ok(std::mem::replace(&mut last, written) == written)
     })
-    .await?;
-    Ok(services)
+    .await
 }
 
 /// Watches an idle fleet for one interval.

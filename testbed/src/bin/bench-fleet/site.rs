@@ -84,6 +84,14 @@ impl Site {
         Ok(self.client.request_text(request).await.map(drop)?)
     }
 
+    /// Sends a merge patch of the status of `service`'s config.
+    pub(crate) async fn patch_status(&self, service: &LightService, status: Value) -> Result<()> {
+        let request = Request::patch(format!("{}/{}/status", configs(service), service.name()));
+        let request = request.header(CONTENT_TYPE, "application/merge-patch+json");
+        let request = request.body(serde_json::to_vec(&json!({"status": status}))?)?;
+        Ok(self.client.request_text(request).await.map(drop)?)
+    }
+
     /// The stored config of `service` as text, if there is one.
     pub(crate) async fn config(&self, service: &LightService) -> Result<Option<String>> {
         let request = Request::get(format!("{}/{}", configs(service), service.name()));
