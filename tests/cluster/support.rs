@@ -23,7 +23,18 @@ pub const API_VERSION: &str = "serin.dev/v1alpha1";
 pub async fn install_crd(cluster: &Cluster) -> Result<()> {
     let output = Command::new(SERIN).arg("crds").output()?;
     ensure!(output.status.success(), "serin crds failed: {output:?}");
-    cluster.apply("", str::from_utf8(&output.stdout)?).await
+    cluster.apply("", str::from_utf8(&output.stdout)?).await?;
+    wait_until_served(cluster, "serin.dev", "CanaryConfig").await
+}
+
+/// Discovery lists a kind only some time after its CRD is established. `kubectl wait` would not do
+/// for even that: it fails on a CRD that has no conditions yet.
+pub async fn wait_until_served(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
+    let args = ["api-resources", "--api-group", group];
+    let listed = || async { cluster.kubectl(&args).await?.ok() };
+    let what = format!("{kind} to be served");
+    eventually(&what, listed, |listed| listed.contains(kind)).await?;
+    Ok(())
 }
 
 /// The shared testbed, with serin's CRD.
@@ -66,7 +77,7 @@ impl<'a> Scene<'a> {
 
     /// Waits until the service account `serin` may `verb` configs, or may not.
     pub async fn wait_for_access(&self, verb: &str, allowed: bool) -> Result<()> {
-        let request = [verb, "serin.dev", "canaryconfigs"];
+        let request = [verb, "serin.dev", "canaryconfigs", &self.namespace];
         (self.testbed)
             .wait_for_access(&self.namespace, "serin", request, allowed)
             .await

@@ -1,6 +1,7 @@
 //! Real etcd and kube-apiserver. There is no kubelet and no controller manager, so nothing runs
 //! pods, collects garbage or finishes deleting a namespace.
 
+mod access;
 mod helm;
 mod kubectl;
 mod objects;
@@ -14,7 +15,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
@@ -124,52 +125,6 @@ impl Cluster {
         let api = Api::<Namespace>::all(self.client()?);
         let created = api.create(&PostParams::default(), &namespace).await?;
         created.metadata.name.context("the namespace has no name")
-    }
-
-    /// A kubeconfig with a token of this service account, which is created if it is missing.
-    pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
-        let account =
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}});
-        let api = Api::<ServiceAccount>::namespaced(self.client()?, namespace);
-        if api.get_opt(name).await?.is_none() {
-            self.apply_object(namespace, &account).await?;
-        }
-        let request = json!({"spec": {"expirationSeconds": 86_400}});
-        let reply: Value = api
-            .create_subresource("token", name, &PostParams::default(), &request)
-            .await?;
-        let token = reply["status"]["token"].as_str().context("no token")?;
-        self.scratch.write(
-            &format!("kubeconfig.{namespace}.{name}"),
-            kubeconfig(&self.port, &self.identity, token),
-        )
-    }
-
-    /// Waits until a service account's request in its own namespace is `allowed`, or is not. The
-    /// authorizer lags a write of a Role or its binding.
-    pub async fn wait_for_access(
-        &self,
-        namespace: &str,
-        account: &str,
-        [verb, group, resource]: [&str; 3],
-        allowed: bool,
-    ) -> Result<()> {
-        let (api_version, kind) = ("authorization.k8s.io/v1", "SubjectAccessReview");
-        let review = serde_json::from_value(json!({
-            "apiVersion": api_version,
-            "kind": kind,
-            "metadata": {},
-            "spec": {
-                "user": format!("system:serviceaccount:{namespace}:{account}"),
-                "resourceAttributes":
-                    {"verb": verb, "group": group, "resource": resource, "namespace": namespace},
-            },
-        }))?;
-        let (api, params) = (self.api(api_version, kind, "")?, PostParams::default());
-        let answer = || async { Ok(api.create(&params, &review).await?.data["status"].take()) };
-        let what = format!("allowed={allowed} for {account} to {verb} {resource}");
-        eventually(&what, answer, |status| status["allowed"] == allowed).await?;
-        Ok(())
     }
 }
 

@@ -43,6 +43,8 @@ pub enum Treatment {
     Delay(Duration),
     /// Answers 429 with `Retry-After: 1`, as the API server does.
     Throttle,
+    /// Forwards it, and answers 504 whatever the API server said.
+    LoseReply,
 }
 
 type Policy = Box<dyn FnMut(&Call) -> Treatment + Send>;
@@ -116,7 +118,7 @@ async fn treat(shared: &Shared, request: Request) -> Result<Response> {
     let treatment = lock(&shared.policy)(&call);
     lock(&shared.calls).push((call, treatment));
     match treatment {
-        Treatment::Forward => {}
+        Treatment::Forward | Treatment::LoseReply => {}
         Treatment::Delay(delay) => tokio::time::sleep(delay).await,
         Treatment::Throttle => {
             let text = "Too many requests, please try again later.";
@@ -126,5 +128,9 @@ async fn treat(shared: &Shared, request: Request) -> Result<Response> {
     head.headers.remove(HOST);
     head.headers.remove(AUTHORIZATION);
     let request = Request::from_parts(head, body.into());
-    Ok(shared.upstream.send(request).await?.map(Body::new))
+    let reply = shared.upstream.send(request).await?;
+    if treatment == Treatment::LoseReply {
+        return Ok(StatusCode::GATEWAY_TIMEOUT.into_response());
+    }
+    Ok(reply.map(Body::new))
 }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use serin_testbed::{Behaviour, Cluster, KnativeService, Port, Testbed, eventually};
 
 use super::pod::{Pod, template};
-use super::{DEPLOY, every_permission, helm, may, required, wait_for_rbac};
-use crate::support::{Config, Scene, assert_mentions, named, wait_for_traffic};
+use super::{DEPLOY, every_permission, helm, required, wait_for_rbac};
+use crate::support::{Config, Scene, assert_mentions, named, wait_for_traffic, wait_until_served};
 
 const V1: &str = "shop-00001";
 const V2: &str = "shop-00002";
@@ -38,16 +38,6 @@ async fn secret(cluster: &Cluster, namespace: &str, name: &str, data: Value) -> 
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
     cluster.apply_object(namespace, &secret).await.map(drop)
-}
-
-/// Discovery lists a kind only some time after its CRD is established. `kubectl wait` would not do
-/// for even that: it fails on a CRD that has no conditions yet.
-async fn wait_until_served(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
-    let args = ["api-resources", "--api-group", group];
-    let listed = || async { cluster.kubectl(&args).await?.ok() };
-    let what = format!("{kind} to be served");
-    eventually(&what, listed, |listed| listed.contains(kind)).await?;
-    Ok(())
 }
 
 /// A stand-in that takes any content.
@@ -174,7 +164,7 @@ async fn a_release_with_everything_on_serves_and_guards_only_its_namespaces() ->
     wait_for_rbac(testbed, home, "serin", &scene.namespace).await?;
     for elsewhere in ["", home] {
         let request = ["list", "serin.dev", "canaryconfigs", elsewhere];
-        assert!(!may(testbed, home, "serin", request).await?);
+        assert!(!testbed.may(home, "serin", request).await?);
     }
 
     let pod = Pod::start(testbed, home).await?;

@@ -8,9 +8,8 @@ mod rendering;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use serin_testbed::{Cluster, Scratch, eventually};
+use serin_testbed::{Cluster, Scratch};
 use tokio::sync::OnceCell;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
@@ -105,33 +104,12 @@ pub async fn grant_everything(cluster: &Cluster, namespace: &str) -> Result<Path
     cluster.service_account_kubeconfig(namespace, ACCOUNT).await
 }
 
-/// The authorizer lags a write, and serin stops if it is denied at its start.
 async fn wait_for_rbac(cluster: &Cluster, home: &str, account: &str, served: &str) -> Result<()> {
     for needed in [
         ["list", "serin.dev", "canaryconfigs", served],
         ["create", "coordination.k8s.io", "leases", home],
     ] {
-        let allowed = || may(cluster, home, account, needed);
-        eventually("the chart's RBAC to apply", allowed, |it| *it).await?;
+        cluster.wait_for_access(home, account, needed, true).await?;
     }
     Ok(())
-}
-
-/// Asks the API server about a ServiceAccount of the namespace `home`.
-pub async fn may(cluster: &Cluster, home: &str, account: &str, request: [&str; 4]) -> Result<bool> {
-    let [verb, group, resource, namespace] = request;
-    let (api_version, kind) = ("authorization.k8s.io/v1", "SubjectAccessReview");
-    let review: DynamicObject = serde_json::from_value(json!({
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {},
-        "spec": {
-            "user": format!("system:serviceaccount:{home}:{account}"),
-            "resourceAttributes":
-                {"verb": verb, "group": group, "resource": resource, "namespace": namespace},
-        },
-    }))?;
-    let api = cluster.api(api_version, kind, "")?;
-    let answer = api.create(&Default::default(), &review).await?.data;
-    answer["status"]["allowed"].as_bool().context("no answer")
 }

@@ -37,10 +37,8 @@ impl Pod {
 
         let account = text(&spec["serviceAccountName"]);
         let kubeconfig = cluster.service_account_kubeconfig(namespace, account);
-        // A copy, since the next replica's start writes the account's file anew.
-        let kubeconfig = scratch.write("kubeconfig", std::fs::read(kubeconfig.await?)?)?;
         let mut command = Command::new(SERIN);
-        command.env_clear().env("KUBECONFIG", kubeconfig);
+        command.env_clear().env("KUBECONFIG", kubeconfig.await?);
         for variable in list(&container["env"]) {
             let from = &variable["valueFrom"]["secretKeyRef"];
             let value = secret(&from["name"], &from["key"]).await?;

@@ -4,10 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, Port, Startup, Testbed, eventually};
+use serin_testbed::{Behaviour, Port, Startup, Testbed};
 
 use super::{declare_unreadable, exits, serin, serin_in_terminal};
-use crate::chart::may;
 use crate::support::{Scene, assert_mentions, install_crd, knative_ref};
 
 /// Other tests' operators are elsewhere in the same cluster.
@@ -61,10 +60,10 @@ async fn account(scene: &Scene<'_>, name: &str, rules: &str) -> Result<std::path
     let (testbed, namespace) = (scene.testbed, scene.namespace.as_str());
     testbed.apply(namespace, &yaml).await?;
     if !rules.is_empty() {
-        // The authorizer lags a write, and serin stops if it is denied at its start.
         let request = ["get", "serin.dev", "canaryconfigs", namespace];
-        let allowed = || may(testbed, namespace, name, request);
-        eventually("the Role to take effect", allowed, |it| *it).await?;
+        testbed
+            .wait_for_access(namespace, name, request, true)
+            .await?;
     }
     testbed.service_account_kubeconfig(namespace, name).await
 }

@@ -75,7 +75,9 @@ async fn promotes_a_good_revision_step_by_step() -> Result<()> {
 #[tokio::test]
 async fn rolls_back_a_bad_revision_at_the_first_look_and_says_why() -> Result<()> {
     let scene = Scene::new("rollback").await?;
-    let shop = scene.shop(json!({"interval": "1h"})).await?;
+    let shop = scene
+        .shop(json!({"interval": "1h", "failureThreshold": 2}))
+        .await?;
     let _load = shop.service.load(200)?;
 
     shop.service.push_revision(Behaviour::failing(60.0)).await?;
@@ -88,9 +90,9 @@ async fn rolls_back_a_bad_revision_at_the_first_look_and_says_why() -> Result<()
         analysis["canary"]["failures"].as_u64() > Some(0),
         "{status}"
     );
-    assert_eq!(analysis["failureThreshold"].as_f64(), Some(10.0));
+    assert_eq!(analysis["failureThreshold"].as_f64(), Some(2.0));
     assert!(analysis["from"].is_string() && analysis["until"].is_string());
-    assert_mentions(status["message"].clone(), &["50 %", "failed", "limit 10 %"]);
+    assert_mentions(status["message"].clone(), &["50 %", "failed", "limit 2 %"]);
     let event = shop.config.wait_for_event("FailureRateExceeded").await?;
     assert_eq!(event["type"], "Warning");
     Ok(())

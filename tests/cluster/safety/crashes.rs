@@ -126,6 +126,7 @@ async fn holds_through_restarts_of_the_api_server_and_prometheus_and_then_goes_o
     let shop = scene.shop_with(operator, never_enough).await?;
     let load = shop.service.load(100)?;
     shop.service.push_revision(Behaviour::healthy()).await?;
+    shop.config.wait_for_step(V2, 50).await?;
     let counted = |status: &Value| status["analysis"]["canary"]["requests"].as_u64() > Some(0);
     let before = shop.config.wait_for("some evidence", counted).await?;
 
