@@ -41,6 +41,7 @@ impl fmt::Display for ConfigKey {
 pub(super) struct Config {
     pub name: String,
     pub uid: Arc<str>,
+    pub resource_version: String,
     pub generation: i64,
     pub deleted_at: Option<Time>,
     pub controls: Vec<Control>,
@@ -53,7 +54,6 @@ pub(super) struct Config {
     /// The target of an invalid spec, so that deletion and abort can still return its traffic.
     salvaged_target: Option<Box<TargetRef>>,
     created_at: Option<Time>,
-    resource_version: String,
     finalizers: Vec<String>,
 }
 

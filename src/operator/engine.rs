@@ -1,6 +1,8 @@
 //! The one task that owns all state: it observes, lets the state machine decide, and hands the
 //! writes to other tasks. It never waits for a server.
 
+mod aftermath;
+
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use kube::Client;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::admission::Inquiry;
 use super::agenda::Agenda;
@@ -27,13 +29,13 @@ use super::memory::{Memory, unreadable};
 use super::notify::Notifier;
 use super::policy::Policy;
 use super::poller::{Poll, Poller};
-use super::retries::MAX_URGENT_DELAY;
-use super::server::{CallError, Server};
+use super::server::Server;
 use super::sharing::{Installation, Standing};
-use super::telemetry::{Outcome, Queues, Snapshot};
+use super::telemetry::{Queues, Snapshot};
+use super::tidings::Tidings;
 use super::{joined, spawn_boxed, watch};
 use crate::api::Stage;
-use crate::rollout::{Event, Sighting};
+use crate::rollout::Sighting;
 use crate::targets::{Cache, Change, Kind, Reads, Touched, Watch, WatchState, Watched};
 
 /// How many changes or decisions are handled before other tasks get a turn.
@@ -180,6 +182,7 @@ impl Engine {
 
     /// Observes, decides, and starts the writes if it is this config's turn.
     fn reconcile(&mut self, key: &ConfigKey, called: bool) {
+        self.tell_what_is_stored(key, false);
         // It is decided again when its writes end.
         let freedom = self.lanes.freedom(key);
         if freedom == Freedom::Nothing {
@@ -251,13 +254,13 @@ impl Engine {
         if claim.is_none() && decision.status.as_ref().is_none_or(|next| next == status) {
             self.hooks.start(term, key, config, &mut memory.hooks);
         }
-        memory.outcomes = Outcome::of(status, &decision, Utc::now());
-        memory.outbox.prepare(key, config, &decision, Utc::now());
         if let Some(text) = self.notifier.complaint(&mut memory.outbox, config) {
             (self.events).add(key, &uid, true, "UnknownDestination", &text);
         }
-        let mut job = Job::new(config, decision, &lookup, claim);
+        let mut job = Job::new(config, &decision, &lookup, claim);
         let retry_at = memory.retries.hold_back(&mut job, now);
+        let tidings =
+            (job.has(Part::Status)).then(|| Tidings::of(key, config, decision, Utc::now()));
 
         let wake_at = [wake_at, retry_at, call_at].into_iter().flatten().min();
         self.expect(key, lookup.finish(), wake_at);
@@ -271,6 +274,10 @@ impl Engine {
             self.lanes.enter(key, job.urgent, called)
         };
         if admitted {
+            self.tell_what_is_stored(key, true);
+            if let (Some(tidings), Some(memory)) = (tidings.flatten(), self.memories.get_mut(key)) {
+                memory.untold.keep(tidings);
+            }
             spawn_boxed(
                 &mut self.jobs,
                 job.run(self.server.clone(), key.clone(), uid),
@@ -292,61 +299,6 @@ impl Engine {
         if let Some(memory) = self.memories.get_mut(&answered.config) {
             self.agenda.wake(answered.config.clone());
             memory.hooks.record(answered, Instant::now());
-        }
-    }
-
-    fn finish(&mut self, report: Report) {
-        let (key, uid, now) = (&report.key, &report.uid, Instant::now());
-        let is_last = self.lanes.leave(key, report.urgent);
-        self.agenda.wake(key.clone());
-        for (kind, object) in report.replies {
-            let touched = self.cache.write_through(kind, object);
-            self.wake(kind, touched);
-        }
-        self.announce(key, uid, &report.events);
-        if is_last
-            && report.results.contains(&(Part::Status, Ok(())))
-            && let (Some(term), Some(memory)) = (&self.term, self.memories.get_mut(key))
-        {
-            (self.probes.telemetry).record(std::mem::take(&mut memory.outcomes));
-            self.notifier.send(&mut memory.outbox, term);
-            if let Some(config) = self.cache.peek(&key.namespace, &key.name) {
-                self.hooks.start(term, key, config, &mut memory.hooks);
-            }
-        }
-        for (part, result) in &report.results {
-            self.probes.telemetry.wrote(*part, result);
-            let memory = self.memories.get_mut(key);
-            let is_news = memory.is_some_and(|memory| memory.retries.record(*part, result, now));
-            let noun = part.noun();
-            match result {
-                Ok(()) => {
-                    debug!(config = %key, urgent = report.urgent, "wrote {noun}");
-                    self.lanes.speed_up();
-                }
-                Err(CallError::Throttled { retry_after }) => {
-                    debug!(config = %key, "the API server put off a write of {noun}");
-                    // A rollback that was put off has its next try to itself.
-                    let lead = MAX_URGENT_DELAY * u32::from(report.urgent);
-                    self.lanes.slow_down(*retry_after + lead, now);
-                }
-                Err(error @ CallError::Refused(_)) if is_news => {
-                    let text = format!("serin cannot write {noun}, and keeps trying: {error}");
-                    self.events.add(key, uid, true, "WriteRefused", &text);
-                }
-                Err(error @ CallError::Failed(_)) => {
-                    warn!(config = %key, "cannot write {noun}; trying again: {error}");
-                }
-                Err(error) => debug!(config = %key, "did not write {noun}: {error}"),
-            }
-        }
-    }
-
-    /// Every event of the state machine passes here once, after its writes have landed.
-    fn announce(&mut self, key: &ConfigKey, uid: &Arc<str>, events: &[Event]) {
-        for event in events {
-            let reason = event.reason.to_string();
-            (self.events).add(key, uid, event.warning, &reason, &event.message);
         }
     }
 

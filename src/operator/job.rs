@@ -48,6 +48,7 @@ pub(super) struct Job {
     pub finalizer: Option<Patch>,
     /// Whether that patch removes the finalizer.
     pub releases: bool,
+    /// Those of a decision that stores no status. The others wait with its `Tidings`.
     pub events: Vec<Event>,
 }
 
@@ -65,7 +66,12 @@ pub(super) struct Report {
 
 impl Job {
     /// `claim` is what the config has yet to be annotated with.
-    pub fn new(config: &Config, decision: Decision, lookup: &Lookup, claim: Option<Value>) -> Self {
+    pub fn new(
+        config: &Config,
+        decision: &Decision,
+        lookup: &Lookup,
+        claim: Option<Value>,
+    ) -> Self {
         let next = decision.status.as_ref();
         let will_hold = next.map_or(config.holds_target(), |status| status.target.is_some());
         let unprotected = will_hold && config.deleted_at.is_none() && !config.has_finalizer();
@@ -84,13 +90,18 @@ impl Job {
             status: changed.map(|status| config.with_status(status)),
             finalizer: decision.released.then(|| config.with_finalizer(false)),
             releases: decision.released,
-            events: decision.events,
+            events: if changed.is_none() {
+                decision.events.clone()
+            } else {
+                Vec::new()
+            },
             ..Self::default()
         };
         if let Some(query) = config.query()
             && let Some(platform) = targets::platform_of(query.target)
         {
-            job.route = (decision.route).map(|traffic| platform.route(lookup, &query, &traffic));
+            job.route =
+                (decision.route.as_ref()).map(|traffic| platform.route(lookup, &query, traffic));
             job.scales = (decision.min_scales.iter())
                 .filter_map(|(revision, scale)| platform.min_scale(lookup, revision, *scale))
                 .collect();
@@ -120,7 +131,7 @@ impl Job {
             Part::Scales => self.scales.clear(),
             Part::Finalizer => {}
         }
-        if self.status.is_none() && self.route.is_none() {
+        if self.route.is_none() {
             self.events.clear();
         }
     }
@@ -145,8 +156,7 @@ impl Job {
         let written: Vec<_> = written.map(|it| (it.kind, it.name.clone())).collect();
         let (status, route) = sender.status_then_route(self.status, self.route).await;
         let fenced = status.as_ref().is_none_or(Sent::landed);
-        // A stored transition is not decided again, so its events are due even if the route failed.
-        if status.as_ref().or(route.as_ref()).is_none_or(Sent::landed) {
+        if route.as_ref().is_none_or(Sent::landed) {
             report.events = self.events;
         }
         let version = status.as_ref().and_then(Sent::resource_version);

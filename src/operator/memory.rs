@@ -9,7 +9,7 @@ use super::hooks::Questions;
 use super::notify::Outbox;
 use super::poller::Evidence;
 use super::retries::Retries;
-use super::telemetry::Outcome;
+use super::tidings::Untold;
 use crate::analysis::Metrics;
 use crate::api::{CanaryConfigStatus, InvalidSpec, Reason};
 use crate::rollout::{self, Decision, Input, Sighting};
@@ -22,8 +22,7 @@ pub(super) struct Memory {
     pub retries: Retries,
     pub hooks: Questions,
     pub outbox: Outbox,
-    /// Those of the last decision, which count once its status is stored.
-    pub outcomes: Vec<Outcome>,
+    pub untold: Untold,
     /// Whether its unreadable status has been reported.
     pub complained: bool,
     /// Whether it has been reported that another installation has it.

@@ -26,6 +26,7 @@ mod sharing;
 mod telemetry;
 #[cfg(test)]
 mod tests;
+mod tidings;
 mod watch;
 
 use std::error::Error;

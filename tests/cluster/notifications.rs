@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, PATIENCE, Scratch, eventually};
+use serin_testbed::{Behaviour, PATIENCE, Scratch, Treatment, eventually};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -150,6 +150,40 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
     for public in [shop.serin.log(), metrics, recorded] {
         assert!(!public.contains(SECRET), "{public}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn tells_of_a_rollback_although_the_replies_to_its_writes_are_lost() -> Result<()> {
+    let (scene, scratch) = (Scene::new("notify-lost").await?, Scratch::new()?);
+    let (receiver, proxy) = (Receiver::start().await?, scene.testbed.proxy().await?);
+    let url = format!("{}/events", receiver.url);
+    let file = json!([{"name": "events", "type": "cloudevents", "url": url}]);
+    let file = scratch.write("notifications.json", file.to_string())?;
+    let operator = scene.operator().kubeconfig(proxy.kubeconfig());
+    let operator = operator.args(["--notifications-file"]).args([file]);
+    let shop = (scene.shop_with(operator, json!({"notify": ["events"]}))).await?;
+    proxy.set_policy(|call| {
+        let milestones = ["ShiftingTraffic", "FailureRateExceeded"];
+        match call.path.contains("/status") && milestones.iter().any(|it| call.body.contains(it)) {
+            true => Treatment::LoseReply,
+            false => Treatment::Forward,
+        }
+    });
+
+    let _load = shop.service.load(100)?;
+    shop.service.push_revision(Behaviour::failing(100.)).await?;
+
+    shop.config.wait_for_event("ShiftingTraffic").await?;
+    shop.config.wait_for_event("FailureRateExceeded").await?;
+    let told = || async {
+        let events = receiver.at("events").into_iter();
+        let mut types = Vec::from_iter(events.map(|(_, event)| event["type"].clone()));
+        types.dedup();
+        Ok(types)
+    };
+    let expected = ["dev.serin.rollout.started", "dev.serin.rollout.rolled-back"];
+    eventually("both notifications", told, |types| *types == expected).await?;
     Ok(())
 }
 

@@ -19,12 +19,11 @@ use tracing::warn;
 
 use self::courier::{Clients, Courier, Limits, Parcel};
 pub(crate) use self::destination::{Destination, Format};
-use self::notice::Notice;
-use super::config::{Config, ConfigKey};
+pub(super) use self::notice::Notice;
+use super::config::Config;
 use super::leadership::Term;
 use super::telemetry::Telemetry;
-use crate::api::Time;
-use crate::rollout::{Decision, Milestone};
+use crate::rollout::Milestone;
 use crate::text::closest;
 
 /// The queues of all destinations, by name.
@@ -37,18 +36,10 @@ pub(super) struct Notifier {
 /// One config's part.
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// Those of the last decision, which wait for its status to be stored.
-    notices: Vec<Notice>,
     /// A rollout can come to the same gate again, as after a pause.
     last_sent: Option<u128>,
     /// The generation whose names have been checked.
     checked: Option<i64>,
-}
-
-impl Outbox {
-    pub fn prepare(&mut self, key: &ConfigKey, config: &Config, decision: &Decision, now: Time) {
-        self.notices = Notice::all(key, config, decision, now);
-    }
 }
 
 impl Notifier {
@@ -78,9 +69,9 @@ impl Notifier {
         Ok(notifier)
     }
 
-    /// Queues what was prepared. Call once its status is stored.
-    pub fn send(&self, outbox: &mut Outbox, term: &Term) {
-        for notice in std::mem::take(&mut outbox.notices) {
+    /// Queues notices whose status has been stored.
+    pub fn send(&self, notices: Vec<Notice>, outbox: &mut Outbox, term: &Term) {
+        for notice in notices {
             if outbox.last_sent.replace(notice.id) == Some(notice.id) {
                 continue;
             }

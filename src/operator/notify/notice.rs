@@ -12,7 +12,7 @@ use crate::rollout::{Decision, Event, Milestone};
 use crate::targets::Watched;
 use crate::traffic::{Percent, RevisionName};
 
-pub(super) struct Notice {
+pub(in crate::operator) struct Notice {
     /// The same for the same milestone, whichever replica tells it and however often.
     pub id: u128,
     pub key: ConfigKey,

@@ -11,8 +11,9 @@ use tokio::sync::mpsc;
 
 use super::*;
 use crate::api::Reason;
+use crate::operator::config::ConfigKey;
 use crate::operator::leadership::Office;
-use crate::rollout::Event;
+use crate::rollout::{Decision, Event};
 use crate::targets::Watched;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -90,8 +91,8 @@ impl Post {
     }
 
     fn tell(&mut self, weight: u32) {
-        self.outbox.notices = vec![notice(Milestone::AwaitingApproval, weight, "passed")];
-        self.notifier.send(&mut self.outbox, &self.term);
+        let notices = vec![notice(Milestone::AwaitingApproval, weight, "passed")];
+        self.notifier.send(notices, &mut self.outbox, &self.term);
     }
 
     /// How many of `d0`'s were sent, retried, failed and dropped, once none is left.
@@ -266,7 +267,7 @@ async fn complains_of_unknown_names_once_for_each_spec_and_each_rollout() {
     assert!(complaint.contains("called d-0 (did you mean d0?), pager,"));
     assert_eq!(notifier.complaint(&mut outbox, &wrong), None);
 
-    outbox.notices = vec![notice(Milestone::Started, 10, "")];
-    notifier.send(&mut outbox, &Term::endless());
+    let notices = vec![notice(Milestone::Started, 10, "")];
+    notifier.send(notices, &mut outbox, &Term::endless());
     assert_eq!(notifier.complaint(&mut outbox, &wrong), Some(complaint));
 }

@@ -8,14 +8,13 @@ use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use super::{config, key};
-use crate::api::{CanaryConfigStatus, Reason};
+use super::{config, event, key};
+use crate::api::CanaryConfigStatus;
 use crate::operator::job::{Job, Part, Report};
 use crate::operator::server::{CallError, Server};
-use crate::rollout::Event;
 use crate::targets::{Edit, PLATFORMS, Patch};
 
-/// Status, a route and an event.
+/// Status and a route.
 pub(super) fn step(urgent: bool) -> Job {
     Job {
         urgent,
@@ -26,13 +25,6 @@ pub(super) fn step(urgent: bool) -> Job {
             resource_version: "1".to_owned(),
             edit: Edit::Merge(json!({})),
         })),
-        events: vec![Event {
-            warning: false,
-            reason: Reason::ShiftingTraffic,
-            message: String::new(),
-            milestone: None,
-            rollout_id: None,
-        }],
         ..Job::default()
     }
 }
@@ -89,9 +81,8 @@ async fn run(job: Job, status: Answer, route: Answer) -> (Vec<String>, Report) {
 #[tokio::test]
 async fn takes_no_step_whose_intent_was_not_stored() {
     for code in [409, 429, 500] {
-        let (patched, report) = run(step(false), Answer::Code(code), OK).await;
+        let (patched, _) = run(step(false), Answer::Code(code), OK).await;
         assert_eq!(patched, ["status"]);
-        assert!(report.events.is_empty());
     }
 }
 
@@ -107,7 +98,7 @@ async fn rolls_back_although_status_cannot_be_written() {
 async fn rolls_back_without_waiting_for_a_slow_status() {
     let (patched, report) = run(step(true), Answer::Late, OK).await;
     assert_eq!(patched, ["route", "status"]);
-    assert_eq!(report.events.len(), 1);
+    assert!(report.results.contains(&(Part::Status, Ok(()))));
 }
 
 #[tokio::test]
@@ -118,14 +109,25 @@ async fn reads_afresh_instead_of_rolling_back_on_an_old_config() {
 }
 
 #[tokio::test]
-async fn announces_a_stored_step_but_keeps_the_finalizer_when_the_route_fails() {
+async fn keeps_the_finalizer_when_the_route_fails() {
     let job = Job {
         finalizer: Some(config(Value::Null).with_finalizer(false)),
         ..step(false)
     };
-    let (patched, report) = run(job, OK, Answer::Code(400)).await;
+    let (patched, _) = run(job, OK, Answer::Code(400)).await;
     assert_eq!(patched, ["status", "route"]);
-    assert_eq!(report.events.len(), 1);
+}
+
+#[tokio::test]
+async fn announces_a_route_only_once_it_is_written() {
+    for (answer, announced) in [(OK, 1), (Answer::Code(400), 0)] {
+        let job = Job {
+            status: None,
+            events: vec![event("undone")],
+            ..step(true)
+        };
+        assert_eq!(run(job, OK, answer).await.1.events.len(), announced);
+    }
 }
 
 #[tokio::test]

@@ -1,15 +1,28 @@
 mod jobs;
+mod tidings;
 mod turns;
 
 use serde_json::{Value, json};
 
 use super::config::{Config, ConfigKey};
+use crate::api::Reason;
+use crate::rollout::Event;
 use crate::targets::Watched;
 
 fn key(name: impl ToString) -> ConfigKey {
     ConfigKey {
         namespace: "shop".into(),
         name: name.to_string().into(),
+    }
+}
+
+fn event(message: &str) -> Event {
+    Event {
+        warning: false,
+        reason: Reason::ShiftingTraffic,
+        message: message.to_owned(),
+        milestone: None,
+        rollout_id: None,
     }
 }
 

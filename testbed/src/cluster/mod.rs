@@ -20,7 +20,7 @@ use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use rcgen::KeyPair;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::OnceCell;
 
 pub use kubectl::KubectlOutput;
@@ -31,7 +31,7 @@ pub use proxy::{ApiProxy, Call, Treatment};
 use tls::Identity;
 
 use crate::background::{answers, http_builder, install_crypto, lock};
-use crate::{Port, Process, Program, Scratch, eventually};
+use crate::{Port, Process, Program, Scratch};
 
 /// A control plane on loopback ports, with RBAC, service-account tokens and admission webhooks.
 pub struct Cluster {

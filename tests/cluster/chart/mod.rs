@@ -7,7 +7,7 @@ mod rendering;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use serin_testbed::{Cluster, Scratch};
 use tokio::sync::OnceCell;

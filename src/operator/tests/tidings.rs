@@ -1,0 +1,99 @@
+//! What is told of a status write, whatever becomes of its reply.
+
+use chrono::Utc;
+use serde_json::Value;
+
+use super::{config, event, key};
+use crate::api::CanaryConfigStatus;
+use crate::operator::config::Config;
+use crate::operator::server::CallError;
+use crate::operator::tidings::{Tidings, Untold};
+use crate::rollout::Decision;
+
+fn status(message: &str) -> CanaryConfigStatus {
+    CanaryConfigStatus {
+        message: message.to_owned(),
+        ..CanaryConfigStatus::default()
+    }
+}
+
+fn stored(version: &str, message: &str) -> Config {
+    let mut config = config(Value::Null);
+    (config.resource_version, config.status) = (version.to_owned(), Ok(status(message)));
+    config
+}
+
+/// Starts a write of `message` on `version`.
+fn write(untold: &mut Untold, version: &str, message: &str, urgent: bool) {
+    let decision = Decision {
+        status: Some(status(message)),
+        events: vec![event(message)],
+        urgent,
+        ..Decision::default()
+    };
+    untold.keep(Tidings::of(&key("shop"), &stored(version, ""), decision, Utc::now()).unwrap());
+}
+
+fn lose_reply(untold: &mut Untold) {
+    let lost = Err(CallError::Failed("no answer".to_owned()));
+    assert_eq!(told(untold.answered(false, &lost)), None);
+}
+
+fn told(tidings: Option<Tidings>) -> Option<String> {
+    tidings.map(|mut it| it.events.remove(0).message)
+}
+
+#[test]
+fn a_write_is_told_once_when_it_is_answered() {
+    let mut untold = Untold::default();
+    write(&mut untold, "1", "step", false);
+    assert_eq!(told(untold.shown_by(&stored("2", "step"), false)), None);
+    assert_eq!(told(untold.answered(false, &Ok(()))).unwrap(), "step");
+    assert_eq!(told(untold.shown_by(&stored("2", "step"), true)), None);
+}
+
+#[test]
+fn a_write_that_was_refused_is_never_told() {
+    let mut untold = Untold::default();
+    write(&mut untold, "1", "step", false);
+    assert_eq!(
+        told(untold.answered(false, &Err(CallError::Conflict))),
+        None
+    );
+    assert_eq!(told(untold.shown_by(&stored("2", "step"), true)), None);
+}
+
+#[test]
+fn of_the_tries_whose_replies_were_lost_the_one_that_was_stored_is_told_once() {
+    let mut untold = Untold::default();
+    for message in ["first", "second", "second", "third"] {
+        write(&mut untold, "1", message, false);
+        lose_reply(&mut untold);
+        assert_eq!(told(untold.shown_by(&stored("1", ""), false)), None);
+    }
+    let config = stored("2", "second");
+    assert_eq!(told(untold.shown_by(&config, false)).unwrap(), "second");
+    assert_eq!(told(untold.shown_by(&config, false)), None);
+}
+
+#[test]
+fn a_lost_write_is_given_up_once_the_config_has_changed_without_it() {
+    let mut untold = Untold::default();
+    write(&mut untold, "1", "step", false);
+    lose_reply(&mut untold);
+    assert_eq!(told(untold.shown_by(&stored("2", ""), false)), None);
+    assert_eq!(told(untold.shown_by(&stored("3", "step"), false)), None);
+}
+
+#[test]
+fn a_stored_step_is_told_before_the_rollback_that_overtakes_its_reply() {
+    let mut untold = Untold::default();
+    write(&mut untold, "1", "step", false);
+    assert_eq!(
+        told(untold.shown_by(&stored("2", "step"), true)).unwrap(),
+        "step"
+    );
+    write(&mut untold, "2", "back", true);
+    assert_eq!(told(untold.answered(false, &Ok(()))), None);
+    assert_eq!(told(untold.answered(true, &Ok(()))).unwrap(), "back");
+}

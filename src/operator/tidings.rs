@@ -1,0 +1,93 @@
+//! What a status write has to tell, kept until it is known whether the write was stored. A stored
+//! transition is not decided again, so what is not told of it then is never told.
+
+use super::config::{Config, ConfigKey};
+use super::notify::Notice;
+use super::server::CallError;
+use super::telemetry::Outcome;
+use crate::api::{CanaryConfigStatus, Time};
+use crate::rollout::{Decision, Event};
+
+/// Retries of one write, any of which may yet be stored. Older ones are given up.
+const MOST_IN_DOUBT: usize = 4;
+
+pub(super) struct Tidings {
+    pub events: Vec<Event>,
+    pub notices: Vec<Notice>,
+    pub outcomes: Vec<Outcome>,
+    status: CanaryConfigStatus,
+    /// The config's version that the write was made on. Of the writes on one, at most one lands.
+    version: String,
+    /// While the write is in flight, whether it is urgent. A config has one of each at most.
+    flight: Option<bool>,
+}
+
+impl Tidings {
+    /// None if `decision` stores nothing, or has nothing to tell.
+    pub fn of(key: &ConfigKey, config: &Config, decision: Decision, now: Time) -> Option<Self> {
+        let outcomes = Outcome::of(config.status.as_ref().ok()?, &decision, now);
+        if decision.events.is_empty() && outcomes.is_empty() {
+            return None;
+        }
+        Some(Self {
+            notices: Notice::all(key, config, &decision, now),
+            outcomes,
+            events: decision.events,
+            status: decision.status?,
+            version: config.resource_version.clone(),
+            flight: Some(decision.urgent),
+        })
+    }
+}
+
+/// One config's tidings, oldest first.
+#[derive(Default)]
+pub(super) struct Untold(Vec<Tidings>);
+
+impl Untold {
+    pub fn keep(&mut self, tidings: Tidings) {
+        if self.0.len() > MOST_IN_DOUBT {
+            self.take(|it| it.flight.is_none());
+        }
+        self.0.reserve_exact(1);
+        self.0.push(tidings);
+    }
+
+    /// Those of the write that has ended with `result`, if it was stored.
+    pub fn answered(&mut self, urgent: bool, result: &Result<(), CallError>) -> Option<Tidings> {
+        let mut tidings = self.take(|it| it.flight == Some(urgent))?;
+        match result {
+            Ok(()) => return Some(self.stored(tidings)),
+            Err(CallError::Failed(_)) => {
+                tidings.flight = None;
+                self.keep(tidings);
+            }
+            Err(_) => {}
+        }
+        None
+    }
+
+    /// Those of a write whose reply was lost, if `config` shows that it was stored. A write that
+    /// is `overtaken` is not waited for either, or its news would come after the newer.
+    pub fn shown_by(&mut self, config: &Config, overtaken: bool) -> Option<Tidings> {
+        let is_past = |it: &Tidings| it.version != config.resource_version;
+        let shown = self.take(|it| {
+            (overtaken || it.flight.is_none())
+                && is_past(it)
+                && config.status.as_ref() == Ok(&it.status)
+        });
+        self.0.retain(|it| it.flight.is_some() || !is_past(it));
+        self.0.shrink_to_fit();
+        shown.map(|tidings| self.stored(tidings))
+    }
+
+    fn stored(&mut self, tidings: Tidings) -> Tidings {
+        self.0.retain(|rival| rival.version != tidings.version);
+        tidings
+    }
+
+    fn take(&mut self, wanted: impl Fn(&Tidings) -> bool) -> Option<Tidings> {
+        let index = self.0.iter().position(wanted)?;
+        Some(self.0.remove(index))
+    }
+}
