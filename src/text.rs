@@ -1,7 +1,11 @@
-//! Other people's text in our messages.
+//! Other people's text: reading it, and showing it in our messages.
 
+mod file;
 mod names;
 
+#[cfg(test)]
+pub(crate) use file::as_saved;
+pub(crate) use file::{FileError, read_file, read_secret, read_text, sole_line};
 pub(crate) use names::{is_label_key, is_label_value, namespace_name, object_name};
 
 const MAX_EXCERPT: usize = 80;

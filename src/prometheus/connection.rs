@@ -1,6 +1,5 @@
 //! The address, TLS settings and credentials, from flags and from files that may be rotated.
 
-use std::fs;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -9,6 +8,8 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Identity, Url, redirect};
 
 use super::{Error, Options};
+use crate::text::{FileError, read_secret};
+use crate::tls::Pem;
 
 const URL: &str = "--prometheus-url";
 const HEADER: &str = "--prometheus-header";
@@ -33,8 +34,9 @@ pub(super) struct Access {
 
 #[derive(PartialEq)]
 struct TlsFiles {
-    authorities: Option<Vec<u8>>,
-    identity: Option<Vec<u8>>,
+    authorities: Option<Pem>,
+    /// The certificate and its key.
+    identity: Option<(Pem, Pem)>,
 }
 
 impl Connection {
@@ -72,12 +74,13 @@ impl Connection {
 
 impl TlsFiles {
     fn read(options: &Options) -> Result<Self, Error> {
-        let optional = |flag, path: Option<&Path>| path.map(|path| read(flag, path)).transpose();
+        let optional =
+            |flag, path: Option<&Path>| path.map(Pem::read).transpose().map_err(unreadable(flag));
         let certificate = optional(CERT, options.prometheus_cert_file.as_deref())?;
         let key = optional(KEY, options.prometheus_key_file.as_deref())?;
         Ok(Self {
             authorities: optional(CA, options.prometheus_ca_file.as_deref())?,
-            identity: (certificate.zip(key)).map(|pems| [pems.0, pems.1].join(&b'\n')),
+            identity: certificate.zip(key),
         })
     }
 }
@@ -93,18 +96,13 @@ fn build(options: &Options, files: &TlsFiles) -> Result<prometheus_http_query::C
         builder = builder.no_proxy();
     }
     if let Some(pem) = &files.authorities {
-        let authorities = Certificate::from_pem_bundle(pem).unwrap_or_default();
-        if authorities.is_empty() {
-            return Err(wrong(CA, "holds no PEM certificate"));
-        }
-        builder = builder.tls_certs_only(authorities);
+        builder = builder.tls_certs_only(authorities(pem).map_err(unreadable(CA))?);
     } else if url.scheme() == "http" {
         // Otherwise the system's store is loaded, and a minimal image has none.
         builder = builder.tls_certs_only([]);
     }
-    if let Some(pem) = &files.identity {
-        let unreadable = format!("must hold a PEM certificate, and {KEY} its unencrypted PEM key");
-        builder = builder.identity(Identity::from_pem(pem).map_err(|_| wrong(CERT, unreadable))?);
+    if let Some((certificate, key)) = &files.identity {
+        builder = builder.identity(identity(certificate, key)?);
     }
     let http = builder.build().map_err(|error| {
         let cause = root_cause(&error);
@@ -112,6 +110,23 @@ fn build(options: &Options, files: &TlsFiles) -> Result<prometheus_http_query::C
         wrong(URL, problem)
     })?;
     prometheus_http_query::Client::from(http, url.as_str()).map_err(|_| malformed_url())
+}
+
+fn authorities(pem: &Pem) -> Result<Vec<Certificate>, FileError> {
+    let authority = |der: rustls::pki_types::CertificateDer<'_>| {
+        let parsed = Certificate::from_der(&der).ok();
+        let usable = parsed.filter(|_| rustls::RootCertStore::empty().add(der).is_ok());
+        usable.ok_or_else(|| pem.error("one of its certificates is damaged"))
+    };
+    pem.certificates()?.into_iter().map(authority).collect()
+}
+
+fn identity(certificate: &Pem, key: &Pem) -> Result<Identity, Error> {
+    let not_one = |error| wrong(CERT, format!("must hold a client certificate: {error}"));
+    certificate.certificates().map_err(not_one)?;
+    key.key_of(certificate).map_err(unreadable(KEY))?;
+    Identity::from_pem(&[certificate.as_bytes(), key.as_bytes()].concat())
+        .map_err(|_| not_one(certificate.error("it or the key's file has other PEM sections too")))
 }
 
 fn base_url(text: &str) -> Result<Url, Error> {
@@ -140,7 +155,8 @@ fn malformed_url() -> Error {
 
 fn headers(options: &Options) -> Result<HeaderMap, Error> {
     let parse = |text: &str| {
-        let (name, value) = text.split_once(':')?;
+        // `$(cat file)` keeps a byte order mark.
+        let (name, value) = text.trim_start_matches('\u{feff}').split_once(':')?;
         Some((name.trim().parse::<HeaderName>().ok()?, sensitive(value)?))
     };
     let malformed = || wrong(HEADER, "must be one line like 'X-Scope-OrgID: shop'");
@@ -152,9 +168,10 @@ fn headers(options: &Options) -> Result<HeaderMap, Error> {
 /// The `Authorization` header, and the secrets in it.
 fn authorization(options: &Options) -> Result<(Option<HeaderValue>, Vec<String>), Error> {
     if let Some(path) = &options.prometheus_token_file {
-        let token = read_line(TOKEN, path)?.trim().to_owned();
-        let header = sensitive(&format!("Bearer {token}"))
-            .ok_or_else(|| wrong(TOKEN, "holds characters that a header cannot carry"))?;
+        let token = read_secret(path).map_err(unreadable(TOKEN))?;
+        let unfit = || FileError::new(path, "it has characters that a header cannot carry");
+        let header = sensitive(&format!("Bearer {token}")).ok_or_else(unfit);
+        let header = header.map_err(unreadable(TOKEN))?;
         return Ok((Some(header), vec![token]));
     }
     let (Some(user), Some(path)) = (
@@ -163,7 +180,7 @@ fn authorization(options: &Options) -> Result<(Option<HeaderValue>, Vec<String>)
     ) else {
         return Ok((None, Vec::new()));
     };
-    let password = read_line(PASSWORD, path)?;
+    let password = read_secret(path).map_err(unreadable(PASSWORD))?;
     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
     let header = sensitive(&format!("Basic {encoded}"));
     Ok((header, vec![encoded, password]))
@@ -175,18 +192,8 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-fn read_line(flag: &'static str, path: &Path) -> Result<String, Error> {
-    let text = String::from_utf8(read(flag, path)?).unwrap_or_default();
-    let line = text.trim_end_matches(['\r', '\n']);
-    if line.trim().is_empty() || line.contains('\n') {
-        let problem = format!("{} must hold one line of text", path.display());
-        return Err(wrong(flag, problem));
-    }
-    Ok(line.to_owned())
-}
-
-fn read(flag: &'static str, path: &Path) -> Result<Vec<u8>, Error> {
-    fs::read(path).map_err(|error| wrong(flag, format!("cannot read {}: {error}", path.display())))
+fn unreadable(flag: &'static str) -> impl Fn(FileError) -> Error {
+    move |error| wrong(flag, format!("cannot read {error}"))
 }
 
 fn wrong(flag: &'static str, problem: impl Into<String>) -> Error {
@@ -200,4 +207,50 @@ pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
         error = cause;
     }
     error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::text::as_saved;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    /// Nothing is sent.
+    fn access(flags: &[&str]) -> Result<Access, Error> {
+        let line = [&["serin", URL, "https://127.0.0.1"], flags].concat();
+        Connection::new(&Flags::parse_from(line).options)?.access()
+    }
+
+    #[test]
+    fn credentials_are_the_same_however_their_files_were_saved() {
+        let pair = rcgen::generate_simple_self_signed([]).unwrap();
+        let pems = as_saved(&(pair.cert.pem() + &pair.signing_key.serialize_pem()));
+        let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let [secret, pem] = files.each_ref().map(|file| file.path().to_str().unwrap());
+        let sent = |flags: &[&str]| access(flags).unwrap().authorization.unwrap();
+        for saved in as_saved("sesame\n").into_iter().zip(pems) {
+            std::fs::write(secret, saved.0).unwrap();
+            std::fs::write(pem, saved.1).unwrap();
+            let user = "--prometheus-username=me";
+            assert_eq!(sent(&[user, PASSWORD, secret]), "Basic bWU6c2VzYW1l");
+            assert_eq!(
+                sent(&[TOKEN, secret, CA, pem, CERT, pem, KEY, pem]),
+                "Bearer sesame"
+            );
+        }
+        assert!(access(&[HEADER, "\u{feff}X-Scope-OrgID: shop\r"]).is_ok());
+
+        let error = access(&[CERT, pem, KEY, secret]).err().unwrap().to_string();
+        assert_eq!(
+            error,
+            format!("{KEY}: cannot read {secret}: it has no PEM private key")
+        );
+    }
 }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::source::read_text;
 use super::*;
+use crate::text::read_text;
 
 /// Its last line is line 5.
 const SHOP: &str = "\

@@ -6,12 +6,10 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -23,6 +21,11 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::{info, warn};
 
+use crate::text::FileError;
+use crate::tls::Pem;
+
+const CERT: &str = "--admission-cert";
+const KEY: &str = "--admission-key";
 /// Keeps callers from using up the file descriptors that rollbacks need.
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
@@ -30,26 +33,24 @@ const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 pub(super) fn acceptor(certificate: PathBuf, key: PathBuf) -> Result<TlsAcceptor, String> {
     crate::tls::install_provider();
     let provider = Arc::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?);
-    let builder = ServerConfig::builder_with_provider(Arc::clone(&provider));
+    let builder = ServerConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions();
     let builder = (builder.map_err(|error| error.to_string())?).with_no_client_auth();
     let pems = read(&certificate, &key);
-    let loaded = parse(&pems, &provider)?;
+    let loaded = parse(&pems)?;
     let files = Files {
         certificate,
         key,
-        provider,
         current: Mutex::new((pems, loaded)),
     };
     Ok(Arc::new(builder.with_cert_resolver(Arc::new(files))).into())
 }
 
-type Pems = Result<(Vec<u8>, Vec<u8>), String>;
+type Pems = Result<(Pem, Pem), String>;
 
 struct Files {
     certificate: PathBuf,
     key: PathBuf,
-    provider: Arc<CryptoProvider>,
     /// What the files last held, and the last pair that was usable.
     current: Mutex<(Pems, Arc<CertifiedKey>)>,
 }
@@ -66,7 +67,7 @@ impl ResolvesServerCert for Files {
         let pems = read(&self.certificate, &self.key);
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.0 != pems {
-            match parse(&pems, &self.provider) {
+            match parse(&pems) {
                 Ok(loaded) => {
                     info!("the admission guard has a new certificate");
                     current.1 = loaded;
@@ -80,22 +81,18 @@ impl ResolvesServerCert for Files {
 }
 
 fn read(certificate: &Path, key: &Path) -> Pems {
-    let read = |flag, path: &Path| {
-        fs::read(path).map_err(|error| format!("cannot read {flag} {}: {error}", path.display()))
-    };
-    let certificate = read("--admission-cert", certificate)?;
-    Ok((certificate, read("--admission-key", key)?))
+    let certificate = Pem::read(certificate).map_err(unreadable(CERT))?;
+    Ok((certificate, Pem::read(key).map_err(unreadable(KEY))?))
 }
 
-fn parse(pems: &Pems, provider: &CryptoProvider) -> Result<Arc<CertifiedKey>, String> {
+fn parse(pems: &Pems) -> Result<Arc<CertifiedKey>, String> {
     let (chain, key) = pems.as_ref().map_err(String::clone)?;
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain).collect();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or("--admission-cert must hold a PEM certificate")?;
-    let key = PrivateKeyDer::from_pem_slice(key);
-    let key = key.map_err(|_| "--admission-key must hold an unencrypted PEM key")?;
-    let pair = CertifiedKey::from_der(chain, key, provider).map(Arc::new);
-    pair.map_err(|error| format!("--admission-key does not fit --admission-cert: {error}"))
+    chain.certificates().map_err(unreadable(CERT))?;
+    key.key_of(chain).map(Arc::new).map_err(unreadable(KEY))
+}
+
+fn unreadable(flag: &str) -> impl Fn(FileError) -> String {
+    move |error| format!("cannot read {flag} {error}")
 }
 
 /// Shakes hands with many callers at once, so that a silent one holds up no other.
