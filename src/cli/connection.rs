@@ -1,17 +1,15 @@
 //! Reaching the cluster as kubectl does, and saying plainly why that failed.
 
 use std::error::Error;
-use std::ffi::OsStr;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 
+use super::Failure;
+use super::kubeconfig::{self, Access};
 use super::view::Invocation;
-use super::{Failure, proxy};
 use crate::api::{CanaryConfig, format_duration, parse_duration};
 use crate::text::{namespace_name, object_name};
 
@@ -48,70 +46,9 @@ pub(crate) fn config_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl ClusterArgs {
-    /// The client's settings: from a kubeconfig, or in a pod without one, from its ServiceAccount.
-    pub(crate) async fn config(&self) -> Result<Config, Failure> {
-        let list = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-        let read = match (&self.kubeconfig, &list) {
-            (Some(path), _) => Kubeconfig::read_from(path),
-            (None, Some(list)) => read_list(list),
-            (None, None) => Kubeconfig::read(),
-        };
-        let chosen = list.is_some() || self.kubeconfig.is_some() || self.context.is_some();
-        let kubeconfig = match read {
-            Ok(kubeconfig) => kubeconfig,
-            Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath) if !chosen => {
-                return Config::incluster().map_err(|_| {
-                    let advice = "pass --kubeconfig, set KUBECONFIG, or create ~/.kube/config";
-                    Failure(format!("no cluster is configured: {advice}"))
-                });
-            }
-            Err(KubeconfigError::ReadConfig(error, path)) => {
-                let path = path.display();
-                return Err(Failure(format!("cannot read kubeconfig {path}: {error}")));
-            }
-            // The rest of a parser's message quotes the file, which holds credentials.
-            Err(error) => {
-                let error = error.to_string();
-                return Err(Failure(error.lines().next().unwrap_or_default().into()));
-            }
-        };
-        let contexts: Vec<_> = kubeconfig.contexts.iter().map(|c| &*c.name).collect();
-        let contexts = match contexts.join(", ") {
-            none if none.is_empty() => "it has no contexts".to_owned(),
-            names => format!("choose one with --context: {names}"),
-        };
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let proxy_url = self.proxy_url(&kubeconfig);
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        let mut config = config.map_err(|error| {
-            Failure(match error {
-                KubeconfigError::CurrentContextNotSet => {
-                    format!("the kubeconfig has no current context; {contexts}")
-                }
-                KubeconfigError::LoadContext(name) => {
-                    format!("the kubeconfig has no context {name:?}; {contexts}")
-                }
-                KubeconfigError::ParseNoProxy(cause) => {
-                    format!("cannot use NO_PROXY: {cause}; give hosts with one comma between them")
-                }
-                other => format!("cannot use the kubeconfig: {other}"),
-            })
-        })?;
-        let variable = |name: &str| std::env::var(name).ok();
-        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url.as_deref(), variable)?;
-        Ok(config)
-    }
-
-    /// The `proxy-url` of the chosen context's cluster.
-    fn proxy_url(&self, file: &Kubeconfig) -> Option<String> {
-        let name = self.context.as_ref().or(file.current_context.as_ref())?;
-        let context = file.contexts.iter().find(|it| it.name == *name)?;
-        let name = &context.context.as_ref()?.cluster;
-        let cluster = file.clusters.iter().find(|it| it.name == *name)?;
-        cluster.cluster.as_ref()?.proxy_url.clone()
+    /// From a kubeconfig, or in a pod without one, from its ServiceAccount.
+    pub(super) async fn access(&self) -> Result<Access, Failure> {
+        kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 
     pub(super) fn invocation(&self) -> Invocation {
@@ -125,28 +62,19 @@ impl ClusterArgs {
 
     /// Makes a client. Nothing is sent yet.
     pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
-        let config = self.config().await?;
-        let server = config.cluster_url.to_string();
-        let namespace = self.namespace.as_ref().unwrap_or(&config.default_namespace);
+        let access = self.access().await?;
+        let server = access.config.cluster_url.to_string();
+        let namespace = self
+            .namespace
+            .as_ref()
+            .unwrap_or(&access.config.default_namespace);
         Ok(Connection {
             namespace: namespace.clone(),
             server: server.trim_end_matches('/').to_owned(),
             deadline: self.request_timeout,
-            client: Client::try_from(config)
-                .map_err(|error| Failure(format!("cannot use the kubeconfig: {error}")))?,
+            client: access.client()?,
         })
     }
-}
-
-/// Merges the files of a `KUBECONFIG` list. A missing one is an error only if all are missing.
-fn read_list(list: &OsStr) -> Result<Kubeconfig, KubeconfigError> {
-    let paths = std::env::split_paths(list).filter(|path| !path.as_os_str().is_empty());
-    let (missing, present): (Vec<_>, Vec<_>) = paths.map(Kubeconfig::read_from).partition(|read| {
-        matches!(read, Err(KubeconfigError::ReadConfig(error, _)) if error.kind() == ErrorKind::NotFound)
-    });
-    let files = if present.is_empty() { missing } else { present };
-    let mut files = files.into_iter();
-    files.try_fold(Kubeconfig::default(), |merged, file| merged.merge(file?))
 }
 
 /// One cluster, and the namespace that the person means.
@@ -304,57 +232,4 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> 
     // A name lookup that hangs must not keep the process alive past its deadline.
     runtime.shutdown_background();
     result
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_kubeconfig_list_skips_missing_files_but_not_broken_ones() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name: &&str| folder.path().join(name);
-        fs::write(path(&"a"), "current-context: a").unwrap();
-        fs::write(path(&"b"), "current-context: b").unwrap();
-        fs::write(path(&"broken"), "contexts: 7").unwrap();
-        let read =
-            |names: &[&str]| read_list(&std::env::join_paths(names.iter().map(path)).unwrap());
-
-        let merged = read(&["gone", "a", "lost", "b"]).unwrap();
-        assert_eq!(merged.current_context.as_deref(), Some("a"));
-        assert!(matches!(
-            read(&["a", "broken"]),
-            Err(KubeconfigError::Parse(_))
-        ));
-        let none = read(&["gone", "lost"]);
-        assert!(matches!(none, Err(KubeconfigError::ReadConfig(_, it)) if it == path(&"gone")));
-    }
-
-    /// Making a client sends nothing.
-    #[tokio::test]
-    async fn every_kind_of_proxy_in_a_kubeconfig_gives_a_client() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let args = ClusterArgs {
-            namespace: None,
-            context: Some("far".to_owned()),
-            kubeconfig: Some(file.path().to_owned()),
-            request_timeout: Duration::from_secs(1),
-        };
-        for scheme in ["http", "https", "socks5"] {
-            let proxy = format!("{scheme}://proxy.test:3128/");
-            let cluster = json!({"server": "https://api.test", "proxy-url": proxy});
-            let kubeconfig = json!({
-                "contexts": [{"name": "far", "context": {"cluster": "behind"}}],
-                "clusters": [{"name": "behind", "cluster": cluster}],
-            });
-            fs::write(&file, kubeconfig.to_string()).unwrap();
-            let config = args.config().await.unwrap();
-            assert_eq!(config.proxy_url, Some(proxy.parse().unwrap()));
-            assert_eq!(args.connect().await.err().map(|failure| failure.0), None);
-        }
-    }
 }

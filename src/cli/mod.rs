@@ -9,6 +9,7 @@ mod doctor;
 mod feed;
 mod history;
 mod import;
+mod kubeconfig;
 mod manifest;
 mod output;
 mod proxy;

@@ -81,9 +81,14 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
         let client = prometheus::Client::new(&args.prometheus);
         let client = client.map_err(|error| Failure(error.to_string()))?;
         let destinations = args.notifications_file.as_deref().map(read_destinations);
+        let destinations = destinations.transpose()?.unwrap_or_default();
+        let mut access = cluster.access().await?;
+        // kube would repeat a stale write for minutes. The engine decides again instead.
+        access.config.default_retry = false;
         let settings = Settings {
-            destinations: destinations.transpose()?.unwrap_or_default(),
-            cluster: cluster.config().await?,
+            destinations,
+            cluster_url: access.config.cluster_url.to_string(),
+            cluster: access.client()?,
             scope: Scope::new(args.namespace, args.selector.unwrap_or_default()),
             reader: prometheus::Reader::new(client),
             poll_interval: args.poll_interval,

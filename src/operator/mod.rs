@@ -60,7 +60,9 @@ use crate::prometheus::Reader;
 use crate::targets::{Watch, Watched};
 
 pub(crate) struct Settings {
-    pub cluster: kube::Config,
+    /// It must not retry by itself.
+    pub cluster: kube::Client,
+    pub cluster_url: String,
     pub scope: Scope,
     pub reader: Reader,
     pub poll_interval: Duration,
@@ -107,13 +109,7 @@ pub(crate) async fn run(
     mut settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> Result<(), StartError> {
-    let url = settings.cluster.cluster_url.to_string();
-    // kube would repeat a stale write for minutes. The engine decides again instead.
-    settings.cluster.default_retry = false;
-    let client = kube::Client::try_from(settings.cluster).map_err(|error| {
-        let (url, cause) = (url.clone(), explain(&error));
-        StartError::Unreachable { url, cause }
-    })?;
+    let (client, url) = (settings.cluster, settings.cluster_url);
     let watches = config_watches(settings.scope.namespaces());
     let (server, mut stop) = (Server::new(client.clone()), pin!(stop));
     tokio::select! {

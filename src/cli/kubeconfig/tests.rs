@@ -1,0 +1,161 @@
+use std::fs;
+
+use axum::Router;
+use axum::http::{HeaderMap, Request};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tempfile::{TempDir, tempdir};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::text::as_saved;
+
+fn kubeconfig(cluster: Value, user: Value) -> String {
+    let file = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "k", "user": "u"}}],
+        "clusters": [{"name": "k", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}, {"name": "unused", "user": {"client-key": "gone"}}],
+    });
+    file.to_string()
+}
+
+async fn access(folder: &TempDir, text: impl AsRef<[u8]>) -> Result<Access, Failure> {
+    crate::tls::install_provider();
+    let path = folder.path().join("config");
+    fs::write(&path, text).unwrap();
+    load(Some(&path), None).await
+}
+
+/// The address of a stand-in that answers with the credentials that it was sent.
+async fn echo() -> String {
+    let answer = async |headers: HeaderMap| headers["authorization"].as_bytes().to_vec();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+    url
+}
+
+async fn sent(client: &Client) -> String {
+    let request = Request::get("/").body(Vec::new()).unwrap();
+    client.request_text(request).await.unwrap()
+}
+
+#[tokio::test]
+async fn sends_the_present_token_of_a_file_however_it_was_saved() {
+    let (folder, cluster) = (tempdir().unwrap(), json!({"server": echo().await}));
+    let token = folder.path().join("token");
+    fs::write(&token, "first\n").unwrap();
+    let text = kubeconfig(cluster, json!({"tokenFile": "token"}));
+    let client = access(&folder, text).await.unwrap().client().unwrap();
+    assert_eq!(sent(&client).await, "Bearer first");
+
+    for bytes in as_saved("second\n") {
+        fs::write(&token, bytes).unwrap();
+        assert_eq!(sent(&client).await, "Bearer second");
+    }
+}
+
+#[tokio::test]
+async fn sends_a_token_in_a_block_without_its_newline() {
+    let (folder, cluster) = (tempdir().unwrap(), json!({"server": echo().await}));
+    for bytes in as_saved(&kubeconfig(cluster, json!({"token": "sesame\n"}))) {
+        let client = access(&folder, bytes).await.unwrap().client().unwrap();
+        assert_eq!(sent(&client).await, "Bearer sesame");
+    }
+}
+
+/// Making a client sends nothing.
+#[tokio::test]
+async fn reads_certificates_and_keys_however_they_were_saved() {
+    let (folder, pair) = (
+        tempdir().unwrap(),
+        rcgen::generate_simple_self_signed([]).unwrap(),
+    );
+    let keys = as_saved(&pair.signing_key.serialize_pem());
+    for (certificate, key) in as_saved(&pair.cert.pem()).into_iter().zip(keys) {
+        fs::write(folder.path().join("crt"), certificate).unwrap();
+        let mut wrapped = BASE64_STANDARD.encode(key);
+        wrapped.insert(76, '\n');
+        let text = kubeconfig(
+            json!({"server": "https://127.0.0.1", "certificate-authority": "crt"}),
+            json!({"client-certificate": "crt", "client-key-data": wrapped}),
+        );
+        let access = access(&folder, text).await.unwrap();
+        assert_eq!(
+            access.config.root_cert,
+            Some(vec![pair.cert.der().to_vec()])
+        );
+        access.client().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn names_the_file_and_the_cause_but_no_credential() {
+    let folder = tempdir().unwrap();
+    let user = |user| kubeconfig(json!({"server": "https://127.0.0.1"}), user).into_bytes();
+    for (text, cause) in [
+        (b"\xff\xfeh".to_vec(), "it is damaged UTF-16"),
+        (b"a:\n\thunter2: 1".to_vec(), "line 2: is not valid YAML"),
+        (
+            b"hunter2: 1\nhunter2: 2".to_vec(),
+            "line 2: a key is missing or repeated",
+        ),
+        (
+            user(json!({"token": "hunter2\nhunter2"})),
+            "token: it has several lines",
+        ),
+        (
+            user(json!({"token": "hunter2…"})),
+            "token: it has characters that",
+        ),
+        (
+            user(json!({"client-key-data": "hunter2!"})),
+            "client-key-data: it is not base64",
+        ),
+        (
+            user(json!({"client-key": "config"})),
+            "config: it has no PEM private key",
+        ),
+    ] {
+        let Failure(error) = access(&folder, text).await.err().unwrap();
+        let file = format!("kubeconfig {}: ", folder.path().join("config").display());
+        assert!(error.contains(&file) && error.contains(cause), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_list_skips_missing_files_but_not_broken_ones() {
+    let folder = tempdir().unwrap();
+    let path = |name: &&str| folder.path().join(name);
+    fs::write(path(&"a"), "current-context: a").unwrap();
+    fs::write(path(&"b"), "current-context: b").unwrap();
+    fs::write(path(&"broken"), "contexts: 7").unwrap();
+    let read = |names: &[&str]| read_all(&Vec::from_iter(names.iter().map(path)));
+
+    let (merged, _) = read(&["gone", "a", "lost", "b"]).unwrap();
+    assert_eq!(merged.current_context.as_deref(), Some("a"));
+    assert!(
+        read(&["a", "broken"])
+            .unwrap_err()
+            .0
+            .contains("broken: line 1: ")
+    );
+    assert!(read(&["gone", "lost"]).unwrap_err().0.contains("gone: "));
+}
+
+/// Making a client sends nothing.
+#[tokio::test]
+async fn every_kind_of_proxy_gives_a_client() {
+    let folder = tempdir().unwrap();
+    for scheme in ["http", "https", "socks5"] {
+        let proxy = format!("{scheme}://proxy.test:3128/");
+        let cluster = json!({"server": "https://api.test", "proxy-url": proxy});
+        let access = access(&folder, kubeconfig(cluster, json!({})))
+            .await
+            .unwrap();
+        assert_eq!(access.config.proxy_url, Some(proxy.parse().unwrap()));
+        access.client().unwrap();
+    }
+}
