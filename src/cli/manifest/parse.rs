@@ -18,12 +18,41 @@ const MAX_ALIASED_MEBIBYTES: usize = 1;
 
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, Problem> {
     if !text.trim_start().starts_with(['{', '[']) {
-        return yaml(text);
+        return count_ahead(text).and_then(|()| yaml(text));
     }
     // It may be YAML in flow style. If it is neither, the reading that got further knows more.
     json::documents(text).unwrap_or_else(|json| {
+        count_ahead(text)?;
         yaml(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
     })
+}
+
+/// Counts YAML's keys and values by their punctuation, at a small part of the cost of parsing them.
+/// What looks like one inside a text counts too, and [`Builder`] catches those that have no mark.
+fn count_ahead(text: &str) -> Result<(), Problem> {
+    let (mut rest, mut line, mut values) = (text.as_bytes(), 1, 1);
+    while let [mark, after @ ..] = rest {
+        match (mark, after) {
+            (b'\n', _) => line += 1,
+            (b':', [] | [b' ' | b'\t' | b'\r' | b'\n', ..]) => values += 2,
+            (b'-' | b'?', [] | [b' ' | b'\t' | b'\r' | b'\n', ..]) | (b',' | b'[', _) => {
+                values += 1
+            }
+            _ => {}
+        }
+        if values > MAX_VALUES {
+            return Err(too_many(line));
+        }
+        rest = after;
+    }
+    Ok(())
+}
+
+fn too_many(line: usize) -> Problem {
+    Problem::at(
+        line,
+        format!("has more than {MAX_VALUES} keys and values; split it up"),
+    )
 }
 
 fn yaml(text: &str) -> Result<Vec<Node>, Problem> {
@@ -112,8 +141,7 @@ impl Builder {
         self.check_depth(node.line, node.height)?;
         self.values += 1;
         if self.values > MAX_VALUES {
-            let message = format!("has more than {MAX_VALUES} keys and values; split it up");
-            return Err(Problem::at(node.line, message));
+            return Err(too_many(node.line));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());

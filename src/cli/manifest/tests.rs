@@ -300,6 +300,21 @@ fn input_past_a_limit_is_refused() {
     assert!(found[100].ends_with("stopped after 100 problems"));
 }
 
+/// Parsing would stop at the tab.
+#[test]
+fn yaml_with_too_many_values_is_refused_before_it_is_parsed() {
+    let start = "a:\n\tb\n";
+    for (text, line) in [
+        (start.to_owned() + &"- 1\n".repeat(1_000_000), 1_000_000),
+        (start.to_owned() + &"k: 1\r\n".repeat(500_000), 500_001),
+        (format!("[}}{}]", "a,".repeat(1_000_000)), 1),
+    ] {
+        let expected = format!("f:{line}: has more than 1000000 keys and values; split it up");
+        assert_eq!(refusal(text), expected);
+    }
+    assert!(refusal(start.to_owned() + &"- 1\n".repeat(999_990)).contains("is not valid YAML"));
+}
+
 #[test]
 fn a_manifests_text_cannot_steer_the_terminal() {
     let text = format!(
