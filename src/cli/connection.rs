@@ -13,6 +13,8 @@ use super::view::Invocation;
 use crate::api::{CanaryConfig, format_duration, parse_duration};
 use crate::text::{namespace_name, object_name};
 
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
 /// The flags that choose a cluster. They may stand before or after the command.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -26,9 +28,9 @@ pub(crate) struct ClusterArgs {
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// How long the API server may take over one request
-    #[arg(long, global = true, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
-    pub request_timeout: Duration,
+    /// How long the API server may take over one request [default: 20s; for `run`, 15s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration)]
+    pub request_timeout: Option<Duration>,
 }
 
 /// Parses a CanaryConfig's name, also as `kubectl get -o name` prints it.
@@ -71,7 +73,7 @@ impl ClusterArgs {
         Ok(Connection {
             namespace: namespace.clone(),
             server: server.trim_end_matches('/').to_owned(),
-            deadline: self.request_timeout,
+            deadline: self.request_timeout.unwrap_or(REQUEST_TIMEOUT),
             client: access.client()?,
         })
     }

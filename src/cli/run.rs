@@ -89,6 +89,7 @@ pub(super) fn run(args: Args, cluster: &ClusterArgs) -> Outcome {
             destinations,
             cluster_url: access.config.cluster_url.to_string(),
             cluster: access.client()?,
+            request_timeout: cluster.request_timeout,
             scope: Scope::new(args.namespace, args.selector.unwrap_or_default()),
             reader: prometheus::Reader::new(client),
             poll_interval: args.poll_interval,

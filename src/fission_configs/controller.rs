@@ -8,7 +8,6 @@ use std::time::Duration;
 use chrono::Utc;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use kube::Client;
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -30,22 +29,22 @@ type Key = (Arc<str>, Arc<str>);
 
 /// Serves these namespaces, where none stands for all, whenever this process leads.
 pub(crate) async fn run(
-    client: Client,
+    server: Server,
     namespaces: Vec<Option<Arc<str>>>,
     leadership: Leadership,
 ) -> Infallible {
     loop {
         let term = leadership.elected().await;
-        let server = Server::new(client.clone()).during(term.clone());
-        let Err(_deposed) = term.guard(serve(&client, &server, &namespaces)).await;
+        let server = server.during(term.clone());
+        let Err(_deposed) = term.guard(serve(&server, &namespaces)).await;
     }
 }
 
-async fn serve(client: &Client, server: &Server, namespaces: &[Option<Arc<str>>]) -> Infallible {
+async fn serve(server: &Server, namespaces: &[Option<Arc<str>>]) -> Infallible {
     let (sender, mut changes) = mpsc::channel(MAX_WAITING_CHANGES);
     let mut watches: FuturesUnordered<_> = (namespaces.iter())
         .flat_map(|namespace| watches(namespace.clone()))
-        .map(|watch| follow(client.clone(), watch, sender.clone()))
+        .map(|watch| follow(server.client(), watch, sender.clone()))
         .collect();
     let mut queue = Queue::new(namespaces.iter().any(Option::is_some));
     let (mut writes, mut timers) = (FuturesUnordered::new(), FuturesUnordered::new());

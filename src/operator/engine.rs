@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use chrono::Utc;
-use kube::Client;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -46,7 +45,6 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Engine {
-    client: Client,
     server: Server,
     leadership: Leadership,
     /// None while this replica stands by.
@@ -71,7 +69,7 @@ pub(super) struct Engine {
 
 impl Engine {
     pub fn new(
-        client: Client,
+        server: Server,
         watches: Vec<Watch>,
         poller: Poller,
         probes: Arc<Probes>,
@@ -82,8 +80,7 @@ impl Engine {
         let policy = Arc::new(policy);
         let (change_sender, changes) = mpsc::channel(BATCH);
         Self {
-            server: Server::new(client.clone()),
-            client,
+            server,
             leadership,
             term: None,
             hooks: Hooks::new(Arc::clone(&policy)),
@@ -305,7 +302,7 @@ impl Engine {
     fn open(&mut self, watch: Watch) {
         if self.cache.open(&watch) {
             let changes = self.change_sender.clone();
-            (self.watches).spawn(watch::follow(self.client.clone(), watch, changes));
+            (self.watches).spawn(watch::follow(self.server.client(), watch, changes));
         }
     }
 

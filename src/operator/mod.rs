@@ -63,6 +63,7 @@ pub(crate) struct Settings {
     /// It must not retry by itself.
     pub cluster: kube::Client,
     pub cluster_url: String,
+    pub request_timeout: Option<Duration>,
     pub scope: Scope,
     pub reader: Reader,
     pub poll_interval: Duration,
@@ -111,7 +112,8 @@ pub(crate) async fn run(
 ) -> Result<(), StartError> {
     let (client, url) = (settings.cluster, settings.cluster_url);
     let watches = config_watches(settings.scope.namespaces());
-    let (server, mut stop) = (Server::new(client.clone()), pin!(stop));
+    let server = Server::new(client.clone()).within(settings.request_timeout);
+    let mut stop = pin!(stop);
     tokio::select! {
         checked = preflight::check(&server, &url, &watches) => checked?,
         () = &mut stop => return Ok(()),
@@ -127,7 +129,7 @@ pub(crate) async fn run(
     tokio::spawn(axum::serve(listener, http::router(Arc::clone(&probes))).into_future());
 
     let inquiries = admission::serve(settings.admission).await?;
-    let election = Election::join(client.clone(), settings.lease, &settings.scope).await?;
+    let election = Election::join(client, settings.lease, &settings.scope).await?;
 
     let version = env!("CARGO_PKG_VERSION");
     info!(version, cluster = url, http = %addr, "serin has started");
@@ -139,10 +141,10 @@ pub(crate) async fn run(
         .iter()
         .map(|watch| watch.namespace.clone())
         .collect();
-    let fission = fission_configs::run(client.clone(), places, election.leadership.clone());
+    let fission = fission_configs::run(server.clone(), places, election.leadership.clone());
     let installation = Installation::new(settings.scope.selector, election.lease.clone());
     let (policy, role) = (settings.policy, (installation, election.leadership.clone()));
-    let engine = Engine::new(client, watches, poller, probes, policy, role, notifier);
+    let engine = Engine::new(server, watches, poller, probes, policy, role, notifier);
     tokio::select! {
         () = engine.run(inquiries, stop) => {}
         never = fission, if settings.fission_configs => match never {},

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::explain;
 use super::leadership::{Deposed, Term};
+use crate::api::format_duration;
 use crate::targets::{Kind, Object, Patch};
 use crate::text::one_line;
 
@@ -49,18 +50,35 @@ impl CallError {
 pub(crate) struct Server {
     client: Client,
     term: Term,
+    deadline: Duration,
 }
 
 impl Server {
     pub fn new(client: Client) -> Self {
-        let term = Term::endless();
-        Self { client, term }
+        Self {
+            client,
+            term: Term::endless(),
+            deadline: DEADLINE,
+        }
+    }
+
+    /// The same server, which gets this long for each request.
+    pub fn within(self, deadline: Option<Duration>) -> Self {
+        let deadline = deadline.unwrap_or(self.deadline);
+        Self { deadline, ..self }
     }
 
     /// The same server, which writes only while `term` lasts.
     pub fn during(&self, term: Term) -> Self {
-        let client = self.client.clone();
-        Self { client, term }
+        Self {
+            term,
+            ..self.clone()
+        }
+    }
+
+    /// For watches, which have deadlines of their own.
+    pub fn client(&self) -> Client {
+        self.client.clone()
     }
 
     /// `subresource` is empty or starts with a slash.
@@ -118,9 +136,14 @@ impl Server {
             let (head, body) = self.client.send(request).await?.into_parts();
             Ok::<_, kube::Error>((head, body.collect_bytes().await?))
         };
-        let (head, body) = timeout(DEADLINE, exchange)
+        let (head, body) = timeout(self.deadline, exchange)
             .await
-            .map_err(|_| CallError::Failed(format!("no answer within {DEADLINE:?}")))?
+            .map_err(|_| {
+                CallError::Failed(format!(
+                    "no answer within {}",
+                    format_duration(self.deadline)
+                ))
+            })?
             .map_err(|error| CallError::Failed(explain(&error)))?;
         let body = String::from_utf8_lossy(&body);
         match head.status.as_u16() {
