@@ -53,7 +53,7 @@ pub(crate) use self::policy::{HostPattern, Policy};
 use self::poller::Poller;
 pub(crate) use self::server::{CallError, Server};
 use self::sharing::Installation;
-pub(crate) use self::sharing::{Scope, Selector};
+pub(crate) use self::sharing::{Claim, LeaseRef, Scope, Selector};
 pub(crate) use self::watch::follow;
 use crate::fission_configs;
 use crate::prometheus::Reader;

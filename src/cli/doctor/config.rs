@@ -29,6 +29,13 @@ impl Patient {
         })
     }
 
+    pub fn labels(&self) -> Vec<(Box<str>, Box<str>)> {
+        let labels = self.config.metadata.labels.iter().flatten();
+        labels
+            .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
+            .collect()
+    }
+
     pub fn generation(&self) -> i64 {
         self.config.metadata.generation.unwrap_or_default()
     }

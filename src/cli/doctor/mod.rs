@@ -4,6 +4,8 @@
 
 mod config;
 mod crd;
+mod installation;
+mod lease;
 mod metrics;
 mod operator;
 mod permissions;
@@ -19,10 +21,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::config::Patient;
+use self::installation::Holder;
 use super::connection::{CallError, ClusterArgs, Connection, config_name};
 use super::output::{OutputArgs, json, screen};
 use super::view::{Finding, Grade, Invocation, checkup_page};
 use super::{Failure, Outcome, print};
+use crate::api::Time;
 use crate::prometheus;
 
 /// How long the operator and the platform may take over what was applied a moment ago.
@@ -94,12 +98,21 @@ async fn examine(
         Ok(patient) => patient,
         Err(unreadable) => return Ok([findings, vec![*unreadable]].concat()),
     };
-    let install = operator::find(visit, &args.operator).await?;
-    let refusal = permissions::last_refusal(visit, &patient).await?;
+    let holder = Holder::find(visit, &patient).await?;
+    let install = operator::find(visit, &args.operator, &patient, holder.as_ref()).await?;
+    let refusal = visit.last_event(&patient, "WriteRefused").await?;
     let sight = target::look(visit, &patient).await?;
 
     findings.push(config::check(visit, &patient));
-    findings.push(operator::check(visit, &patient, &install, refusal.is_some()).await?);
+    findings.push(operator::check(
+        visit,
+        &patient,
+        &install,
+        refusal.is_some(),
+    ));
+    if let Some(holder) = &holder {
+        findings.push(installation::check(visit, &patient, holder, &install).await?);
+    }
     findings.push(permissions::of_caller(visit).await?);
     findings.push(permissions::of_operator(visit, &patient, &install, &sight.kinds).await?);
     findings.extend(permissions::reported(&patient, refusal));
@@ -125,7 +138,32 @@ async fn patiently<T, F: Future<Output = Result<T, CallError>>>(
     }
 }
 
+/// What an operator has said of the config.
+struct Event {
+    message: String,
+    at: Time,
+}
+
 impl Visit {
+    async fn last_event(
+        &self,
+        patient: &Patient,
+        reason: &str,
+    ) -> Result<Option<Event>, CallError> {
+        let path = format!("/api/v1/namespaces/{}/events", self.connection.namespace);
+        let uid = patient.config.metadata.uid.as_deref().unwrap_or_default();
+        let own =
+            ListParams::default().fields(&format!("involvedObject.uid={uid},reason={reason}"));
+        let events = if_allowed(self.list(&path, &own).await)?.unwrap_or_default();
+        let events = events.iter().filter_map(|event| {
+            Some(Event {
+                message: text(&event["message"]).to_owned(),
+                at: text(&event["lastTimestamp"]).parse().ok()?,
+            })
+        });
+        Ok(events.max_by_key(|event| event.at))
+    }
+
     async fn get(&self, path: &str) -> Result<Value, CallError> {
         let request = Request::get(path).body(Vec::new());
         let request = request.map_err(|error| CallError::Other(error.to_string()))?;

@@ -1,22 +1,20 @@
 //! Whether an operator runs and serves this config.
 
-use std::time::Duration;
-
 use chrono::{TimeDelta, Utc};
 use kube::api::ListParams;
 use serde_json::Value;
-use tokio::time::sleep;
 
+use super::installation::Holder;
+use super::lease::Lease;
 use super::{CallError, Finding, Grade, Patient, Visit, if_allowed, text};
 use crate::api::{Phase, Time};
 use crate::cli::view::ago;
-use crate::targets::Patch;
+use crate::operator::{Claim, Selector};
 use crate::text::{namespace_name, object_name};
 use crate::traffic::is_object_name;
 
 const CHECK: &str = "operator";
 const LABEL: &str = "app.kubernetes.io/name=serin";
-const LONGEST_RENEWAL_WAIT: Duration = Duration::from_secs(5);
 /// How late a running rollout's status may be before that is worth a word.
 const GRACE: TimeDelta = TimeDelta::minutes(2);
 
@@ -36,6 +34,9 @@ pub(super) struct Install {
     pub namespace: String,
     pub account: Option<String>,
     deployment: Option<Deployment>,
+    lease: Option<Lease>,
+    /// A ready Deployment that matches the config, and is not the one that has claimed it.
+    pub rival: Option<String>,
 }
 
 struct Deployment {
@@ -47,6 +48,14 @@ struct Deployment {
 }
 
 impl Install {
+    /// Whether it is known that no replica runs or leads.
+    pub fn is_down(&self) -> bool {
+        match &self.lease {
+            Some(lease) => !lease.is_renewed,
+            None => self.deployment.as_ref().is_some_and(|it| it.ready == 0),
+        }
+    }
+
     /// Whether it is known to watch all namespaces at once.
     pub fn is_cluster_wide(&self) -> bool {
         (self.deployment.as_ref()).is_some_and(|it| it.namespaces().is_empty())
@@ -71,18 +80,43 @@ impl Deployment {
         })
     }
 
-    /// The values of a flag, as `--flag a`, `--flag=a` or `--flag a,b`.
+    /// The values of a flag, as `--flag a` or `--flag=a`.
     fn values(&self, flag: &str) -> Vec<&str> {
         let value = |(index, word): (usize, &'_ String)| match word.strip_prefix(flag)? {
             "" => self.args.get(index + 1).map(String::as_str),
             _ => self.args[index][flag.len()..].strip_prefix('='),
         };
-        let values = self.args.iter().enumerate().filter_map(value);
-        values.flat_map(|list| list.split(',')).collect()
+        self.args.iter().enumerate().filter_map(value).collect()
+    }
+
+    fn named(&self, flag: &str) -> Option<&str> {
+        self.values(flag).pop().filter(|it| is_object_name(it))
+    }
+
+    fn elects(&self) -> bool {
+        self.args.iter().any(|word| word == "--leader-elect")
     }
 
     fn namespaces(&self) -> Vec<&str> {
-        [self.values("--namespace"), self.values("-n")].concat()
+        let lists = [self.values("--namespace"), self.values("-n")].concat();
+        lists.into_iter().flat_map(|list| list.split(',')).collect()
+    }
+
+    /// None if it cannot be read, as when the kubelet fills it in.
+    fn selector(&self) -> Option<Selector> {
+        let text = self.values("--selector").pop().or(self.values("-l").pop());
+        text.map_or(Some(Selector::default()), |text| text.parse().ok())
+    }
+
+    /// Whether nothing in its flags tells it from the installation that wrote `claim`.
+    fn may_have_written(&self, claim: &Claim) -> bool {
+        let is_same_lease = claim.lease.as_ref().map_or(!self.elects(), |lease| {
+            let agrees = |flag, value: &str| self.named(flag).is_none_or(|it| it == value);
+            self.elects()
+                && agrees("--lease-namespace", &lease.namespace)
+                && agrees("--lease-name", &lease.name)
+        });
+        is_same_lease && self.selector().is_none_or(|it| it == claim.selector)
     }
 
     fn serves(&self, namespace: &str) -> bool {
@@ -92,110 +126,82 @@ impl Deployment {
     }
 }
 
-pub(super) async fn find(visit: &Visit, hints: &Hints) -> Result<Install, CallError> {
+pub(super) async fn find(
+    visit: &Visit,
+    hints: &Hints,
+    patient: &Patient,
+    holder: Option<&Holder>,
+) -> Result<Install, CallError> {
     let own = &visit.connection.namespace;
     let within = |namespace| format!("/apis/apps/v1/namespaces/{namespace}/deployments");
     let places = match &hints.operator_namespace {
         Some(namespace) => vec![within(namespace)],
         None => vec!["/apis/apps/v1/deployments".to_owned(), within(own)],
     };
-    let mut deployment = None;
+    let mut deployments = Vec::new();
     for path in places {
         let labelled = visit
             .list(&path, &ListParams::default().labels(LABEL))
             .await;
         if let Some(found) = if_allowed(labelled)? {
-            let found = found.iter().filter_map(Deployment::read);
-            deployment = found.max_by_key(|it| (it.serves(own), it.ready));
+            deployments.extend(found.iter().filter_map(Deployment::read));
             break;
         }
     }
+    let labels = patient.labels();
+    let matches =
+        |it: &Deployment| it.serves(own) && it.selector().is_none_or(|it| it.matches(&labels));
+    let holds = |it: &Deployment| holder.is_none_or(|holder| it.may_have_written(&holder.claim));
+    let rival = deployments
+        .iter()
+        .find(|it| it.ready > 0 && matches(it) && !holds(it));
+    let rival = rival.map(|it| format!("Deployment {}/{}", it.namespace, it.name));
+    let rank = |it: &Deployment| {
+        (
+            it.serves(own),
+            matches(it),
+            it.ready > 0,
+            holds(it),
+            it.ready,
+        )
+    };
+    let deployment = deployments.into_iter().max_by_key(rank);
     let serving = deployment.as_ref().filter(|it| it.serves(own));
     let namespace = hints.operator_namespace.as_ref();
-    Ok(Install {
+    let mut install = Install {
         namespace: (namespace.or(serving.map(|it| &it.namespace)).unwrap_or(own)).clone(),
         account: (hints.operator_account.clone()).or(serving.map(|it| it.account.clone())),
         deployment,
-    })
+        lease: None,
+        rival,
+    };
+    install.lease = match holder.and_then(Holder::renewed_lease) {
+        Some(lease) => Some(lease.clone()),
+        None => lease(visit, &install).await?,
+    };
+    Ok(install)
 }
 
-struct Lease {
-    /// With its namespace.
-    name: String,
-    holder: String,
-    renewed_at: Option<Time>,
-    duration: Duration,
-}
-
-impl Lease {
-    fn read(object: &Value) -> Option<Self> {
-        let (metadata, spec) = (&object["metadata"], &object["spec"]);
-        let mut writers = metadata["managedFields"].as_array()?.iter();
-        writers.find(|writer| writer["manager"] == Patch::MANAGER)?;
-        let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
-        Some(Self {
-            name: format!(
-                "{}/{}",
-                text(&metadata["namespace"]),
-                text(&metadata["name"])
-            ),
-            holder: text(&spec["holderIdentity"]).to_owned(),
-            renewed_at: text(&spec["renewTime"]).parse().ok(),
-            duration: Duration::from_secs(seconds),
-        })
-    }
-
-    fn is_fresh(&self, now: Time) -> bool {
-        let age = |at: Time| (now - at).to_std().unwrap_or_default();
-        !self.holder.is_empty() && self.renewed_at.is_some_and(|at| age(at) < self.duration)
-    }
-}
-
-/// The operator's Lease, if it has one that can be read, and whether it is being renewed.
-async fn lease(visit: &Visit, install: &Install) -> Result<Option<(Lease, bool)>, CallError> {
-    let (mut namespace, mut select) = (install.namespace.as_str(), ListParams::default());
+/// The operator's Lease, if it has one that can be read.
+async fn lease(visit: &Visit, install: &Install) -> Result<Option<Lease>, CallError> {
+    let (mut namespace, mut name) = (install.namespace.as_str(), None);
     let own = &visit.connection.namespace;
     if let Some(deployment) = install.deployment.as_ref().filter(|it| it.serves(own)) {
-        if !deployment.args.iter().any(|word| word == "--leader-elect") {
+        if !deployment.elects() {
             return Ok(None);
         }
-        let named = |flag| {
-            deployment
-                .values(flag)
-                .pop()
-                .filter(|it| is_object_name(it))
-        };
-        namespace = named("--lease-namespace").unwrap_or(namespace);
-        if let Some(name) = named("--lease-name") {
-            select = select.fields(&format!("metadata.name={name}"));
-        }
+        namespace = deployment.named("--lease-namespace").unwrap_or(namespace);
+        name = deployment.named("--lease-name");
     }
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-    let newest = || async {
-        let all = if_allowed(visit.list(&path, &select).await)?.unwrap_or_default();
-        let ours = all.iter().filter_map(Lease::read);
-        Ok::<_, CallError>(ours.max_by_key(|it| (!it.holder.is_empty(), it.renewed_at)))
-    };
-    let Some(first) = newest().await? else {
-        return Ok(None);
-    };
-    if first.is_fresh(Utc::now()) {
-        return Ok(Some((first, true)));
-    }
-    // This machine's clock may be ahead, or a standby about to take over.
-    sleep(LONGEST_RENEWAL_WAIT.min(first.duration / 3)).await;
-    Ok(newest().await?.map(|second| {
-        let is_renewed = !second.holder.is_empty() && second.renewed_at != first.renewed_at;
-        (second, is_renewed)
-    }))
+    Ok(if_allowed(Lease::find(visit, namespace, name).await)?.flatten())
 }
 
-pub(super) async fn check(
+pub(super) fn check(
     visit: &Visit,
     patient: &Patient,
     install: &Install,
     was_refused: bool,
-) -> Result<Finding, CallError> {
+) -> Finding {
     let (own, deployment) = (&visit.connection.namespace, install.deployment.as_ref());
     let serving = deployment.filter(|it| it.serves(own));
     let fault = |grade: Grade, message: String| match serving {
@@ -209,32 +215,19 @@ pub(super) async fn check(
             "Start `serin run`, or read its log. If it has --namespace, {own} must be among them."
         )),
     };
-    let lease = lease(visit, install).await?;
-    if let Some((
-        Lease {
-            name,
-            holder,
-            renewed_at,
-            ..
-        },
-        false,
-    )) = &lease
-    {
-        let message = match renewed_at.filter(|_| !holder.is_empty()) {
-            Some(at) => format!(
-                "no replica leads: Lease {name} was last renewed {}",
-                ago(at, Utc::now())
-            ),
-            None => format!("no replica leads: Lease {name} was given up"),
-        };
-        return Ok(fault(Grade::Failed, message));
+    let lease = install.lease.as_ref();
+    if let Some(lapsed) = lease.filter(|it| !it.is_renewed) {
+        return fault(
+            Grade::Failed,
+            format!("no replica leads: {}", lapsed.lapse()),
+        );
     }
-    if let (Some(down), None) = (serving.filter(|it| it.ready == 0), &lease) {
+    if let (Some(down), None) = (serving.filter(|it| it.ready == 0), lease) {
         let message = format!(
             "Deployment {}/{} has no ready pod",
             down.namespace, down.name
         );
-        return Ok(fault(Grade::Failed, message));
+        return fault(Grade::Failed, message);
     }
     if !patient.is_observed() {
         let message = match patient.status.observed_generation {
@@ -245,7 +238,7 @@ pub(super) async fn check(
                 patient.generation()
             ),
         };
-        return Ok(match deployment.filter(|_| serving.is_none()) {
+        return match deployment.filter(|_| serving.is_none()) {
             _ if was_refused => Grade::Failed
                 .of(CHECK, message)
                 .remedy("See `permissions`, below."),
@@ -256,18 +249,18 @@ pub(super) async fn check(
                 other.namespaces().join(", ")
             )),
             None => fault(Grade::Failed, message),
-        });
+        };
     }
     if let Some(due) = overdue_since(patient, Utc::now()) {
         let message = format!(
             "the running rollout's status was due {}",
             ago(due, Utc::now())
         );
-        return Ok(fault(Grade::Warning, message));
+        return fault(Grade::Warning, message);
     }
     let seen = "has seen this spec";
-    Ok(match (lease, serving) {
-        (Some((Lease { name, holder, .. }, _)), _) => {
+    match (lease, serving) {
+        (Some(Lease { name, holder, .. }), _) => {
             Grade::Ok.of(CHECK, format!("{seen}; {holder} holds Lease {name}"))
         }
         (
@@ -283,7 +276,7 @@ pub(super) async fn check(
             CHECK,
             format!("{seen}; no Lease or Deployment was found to show that it still runs"),
         ),
-    })
+    }
 }
 
 /// While a rollout progresses, each interval that ends is counted in status.
@@ -321,5 +314,17 @@ mod tests {
         assert!(serves("run -n $(POD_NAMESPACE)"));
         assert!(!serves("run -n shopping --namespace=a"));
         assert!(deployment("dashboard").is_none());
+    }
+
+    #[test]
+    fn tells_the_deployment_that_claimed_a_config_from_others() {
+        let claim = r#"{"config":"u","selector":"a,b","lease":{"namespace":"ops","name":"old","scope":""}}"#;
+        let claim = Claim::parse(claim, "u").unwrap();
+        let wrote = |line| deployment(line).unwrap().may_have_written(&claim);
+        assert!(wrote("run --leader-elect --lease-name=old --selector=b,a"));
+        assert!(wrote("run --leader-elect --lease-name=$(NAME) -l $(SHARD)"));
+        assert!(!wrote("run --leader-elect --lease-name=new --selector=a,b"));
+        assert!(!wrote("run --leader-elect --lease-name=old"));
+        assert!(!wrote("run --selector=a,b"));
     }
 }

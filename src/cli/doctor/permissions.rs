@@ -2,12 +2,12 @@
 
 use chrono::Utc;
 use futures::future::try_join_all;
-use kube::api::{ListParams, PostParams};
+use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use super::operator::Install;
-use super::{CallError, Finding, Grade, Patient, Visit, if_allowed, text};
-use crate::api::{Reason, Time};
+use super::{CallError, Event, Finding, Grade, Patient, Visit, if_allowed};
+use crate::api::Reason;
 use crate::cli::view::ago;
 use crate::targets::{Kind, platform_of};
 
@@ -168,36 +168,12 @@ pub(super) async fn of_operator(
     })
 }
 
-/// A `WriteRefused` Event.
-pub(super) struct Refusal {
-    message: String,
-    at: Time,
-}
-
-pub(super) async fn last_refusal(
-    visit: &Visit,
-    patient: &Patient,
-) -> Result<Option<Refusal>, CallError> {
-    let path = format!("/api/v1/namespaces/{}/events", visit.connection.namespace);
-    let uid = patient.config.metadata.uid.as_deref().unwrap_or_default();
-    let own =
-        ListParams::default().fields(&format!("involvedObject.uid={uid},reason=WriteRefused"));
-    let events = if_allowed(visit.list(&path, &own).await)?.unwrap_or_default();
-    let refusals = events.iter().filter_map(|event| {
-        Some(Refusal {
-            message: text(&event["message"]).to_owned(),
-            at: text(&event["lastTimestamp"]).parse().ok()?,
-        })
-    });
-    Ok(refusals.max_by_key(|refusal| refusal.at))
-}
-
 /// What the operator itself has said. An Event outlasts its cause, so alone it is only a warning.
-pub(super) fn reported(patient: &Patient, refusal: Option<Refusal>) -> Option<Finding> {
+pub(super) fn reported(patient: &Patient, refusal: Option<Event>) -> Option<Finding> {
     if let Some(message) = patient.complaint(Reason::PermissionDenied) {
         return Some(Grade::Failed.of(CHECK, format!("the operator says: {message}")));
     }
-    let Refusal { message, at } = refusal?;
+    let Event { message, at } = refusal?;
     let lasts = !patient.is_observed() || patient.status.message.contains("cannot write");
     let message = format!("{} the operator said: {message}", ago(at, Utc::now()));
     let remedy = "Grant that to its ServiceAccount, or mend the policy that refuses it.";

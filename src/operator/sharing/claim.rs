@@ -9,14 +9,14 @@ use crate::traffic::{is_dns_label, is_object_name};
 
 /// Names an installation. It is a config's annotation, in JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::operator) struct Claim {
+pub(crate) struct Claim {
     pub selector: Selector,
     /// None if it runs without leader election.
     pub lease: Option<LeaseRef>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(in crate::operator) struct LeaseRef {
+pub(crate) struct LeaseRef {
     pub namespace: String,
     pub name: String,
     /// The [fingerprint](super::Scope::fingerprint) of what its holder served.

@@ -13,7 +13,7 @@ mod selector;
 
 use sha2::{Digest, Sha256};
 
-pub(super) use claim::{Claim, LeaseRef};
+pub(crate) use claim::{Claim, LeaseRef};
 pub(super) use installation::{Installation, Standing};
 pub(crate) use selector::Selector;
 
@@ -27,7 +27,7 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// On the Lease, the fingerprint of its holder's scope.
-    pub(super) const ANNOTATION: &str = "serin.dev/scope";
+    pub const ANNOTATION: &str = "serin.dev/scope";
 
     pub fn new(mut namespaces: Vec<String>, selector: Selector) -> Self {
         namespaces.sort();

@@ -5,6 +5,7 @@ mod connection;
 mod controls;
 mod dashboard;
 mod doctor;
+mod installations;
 mod request_timeout;
 mod showing;
 mod waiting;
