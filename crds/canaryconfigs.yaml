@@ -1530,6 +1530,9 @@ spec:
                   splitReported:
                     description: Whether a split far from the route's has been reported.
                     type: boolean
+                  stableIsDown:
+                    description: Whether stable could not serve when its health was last known.
+                    type: boolean
                   stage:
                     description: What the rollout is doing.
                     enum:

@@ -84,6 +84,9 @@ pub struct Progress {
     /// Whether a split far from the route's has been reported.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub split_reported: bool,
+    /// Whether stable could not serve when its health was last known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stable_is_down: bool,
     /// The replicas that carry the whole traffic, with spec.warmUp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_scale: Option<u32>,

@@ -115,6 +115,7 @@ impl Machine<'_> {
             .to_owned());
         }
         if run.is_held_for(Reason::TrafficOverridden) {
+            self.require_sound_target()?;
             self.require_pool(run)?;
             run.progress.known_share = self.actual_share(&run.canary);
             run.progress.share = Percent::NONE;
@@ -222,6 +223,7 @@ impl Machine<'_> {
     }
 
     fn require_ready(&self, revision: &RevisionName) -> Result<(), Refusal> {
+        self.require_sound_target()?;
         if self.target.can_serve(revision) {
             Ok(())
         } else {

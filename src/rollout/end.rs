@@ -29,27 +29,8 @@ impl Machine<'_> {
             let message = position + &self.ailment(&run.canary);
             return self.begin_rollback(run, Phase::Failed, Reason::CanaryUnhealthy, message);
         }
-        let is_forced = stage == Stage::Promoting && run.progress.unjudged;
-        if let Some(plan) = plan {
-            let position = run.position(plan);
-            if let Some(judgement) = judgement.filter(|_| !is_forced)
-                && let Verdict::Fail(fault) = judgement.verdict
-            {
-                let reason = match fault.kind {
-                    FaultKind::FailureRate => Reason::FailureRateExceeded,
-                    FaultKind::Check => Reason::CheckFailed,
-                };
-                self.begin_rollback(
-                    run,
-                    Phase::Failed,
-                    reason,
-                    format!("{position}: {}", judgement.explanation),
-                );
-                if let Some(ending) = &mut run.progress.ending {
-                    ending.provisional = fault.provisional;
-                }
-                return;
-            }
+        if self.fail_if_proved(run, judgement) {
+            return;
         }
         let (reason, message) = match self.new_candidate() {
             _ if stage == Stage::Promoting => return,
@@ -83,6 +64,28 @@ impl Machine<'_> {
             );
         }
         self.begin_rollback(run, Phase::Aborted, reason, message);
+    }
+
+    /// Begins a rollback if the judge has failed the canary, and says whether it has.
+    pub(super) fn fail_if_proved(&mut self, run: &mut Run, judgement: Option<&Judgement>) -> bool {
+        let is_forced = run.progress.stage == Stage::Promoting && run.progress.unjudged;
+        let (Ok(plan), Some(judgement), false) = (self.draft.input.plan, judgement, is_forced)
+        else {
+            return false;
+        };
+        let Verdict::Fail(fault) = judgement.verdict else {
+            return false;
+        };
+        let reason = match fault.kind {
+            FaultKind::FailureRate => Reason::FailureRateExceeded,
+            FaultKind::Check => Reason::CheckFailed,
+        };
+        let message = format!("{}: {}", run.position(plan), judgement.explanation);
+        self.begin_rollback(run, Phase::Failed, reason, message);
+        if let Some(ending) = &mut run.progress.ending {
+            ending.provisional = fault.provisional;
+        }
+        true
     }
 
     /// Takes no step and judges nothing, and so does not leave the canary serving for long.
@@ -270,10 +273,15 @@ impl Machine<'_> {
         let needs_confirming =
             had_share && (has_served || self.draft.now < patience) && !self.deletion_is_overdue();
         if !self.is_written() || (needs_confirming && !self.is_confirmed()) {
-            let message = format!(
+            let mut message = format!(
                 "{verdict}. Returning the traffic to {stable}; {}",
                 self.confirmation_gap()
             );
+            let left = self.actual_share(&canary);
+            let is_troubled = self.target.unconfirmed.is_some() || self.target.impairment.is_some();
+            if is_troubled && left > Percent::NONE {
+                message += &format!(". Until the write lands, {canary} still has {left}");
+            }
             return self
                 .draft
                 .report(Phase::RollingBack, ending.reason, message);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::HookKey;
 use crate::analysis::Metrics;
-use crate::api::{CanaryConfigStatus, Control, InvalidSpec, Plan, Time};
+use crate::api::{CanaryConfigStatus, Control, InvalidSpec, Plan, Reason, Time};
 use crate::traffic::{RevisionName, Tag, Traffic};
 
 /// One config and everything observed about it, at one moment.
@@ -57,10 +57,36 @@ pub enum Sighting {
     Syncing,
     Missing(String),
     Unsupported(String),
-    Forbidden(String),
+    Forbidden(Denial),
     /// Another config holds it.
     Conflict(String),
     Found(Target),
+}
+
+/// What serin may not read.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Denial {
+    /// The target, or anything that it depends on while no rollout runs.
+    Whole(String),
+    /// Only what tells the health of its revisions, which is assumed so that a rollback can be written.
+    Part(Box<Target>),
+}
+
+/// Why a running rollout can only go back.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Impairment {
+    /// `PermissionDenied` or `UnsupportedTarget`.
+    pub reason: Reason,
+    /// The cause, and how to mend it.
+    pub message: String,
+}
+
+impl Impairment {
+    pub fn new(reason: Reason, message: String) -> Self {
+        Self { reason, message }
+    }
 }
 
 /// A target of any platform.
@@ -91,6 +117,8 @@ pub struct Target {
     pub tag_urls: Vec<(Tag, String)>,
     /// Tags that the platform cannot route, and so carries out no change while `traffic` has them.
     pub unroutable_tags: Vec<Tag>,
+    /// Set only while a rollout runs. At other times such a target is not found.
+    pub impairment: Option<Impairment>,
 }
 
 impl Target {
@@ -119,6 +147,7 @@ impl Target {
             written_by_serin: false,
             tag_urls: Vec::new(),
             unroutable_tags: Vec::new(),
+            impairment: None,
         }
     }
 

@@ -2,9 +2,9 @@
 
 use super::draft::Draft;
 use super::run::Run;
-use super::{Health, Routing, Target};
+use super::{Health, Impairment, Routing, Target};
 use crate::analysis::{self, Case, Judgement, Metrics, StepUnderTest};
-use crate::api::{Plan, Reason, Stage, TargetRecord};
+use crate::api::{Phase, Plan, Reason, Stage, TargetRecord};
 use crate::traffic::{Percent, RevisionName, Traffic};
 
 pub(super) struct Machine<'a> {
@@ -14,6 +14,8 @@ pub(super) struct Machine<'a> {
     pub held: TargetRecord,
     /// The traffic that the target should have. It starts as what the target has.
     pub traffic: Traffic,
+    /// Whether `target` is only what status remembers of it.
+    pub is_unseen: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -35,6 +37,7 @@ impl<'a> Machine<'a> {
             target,
             held,
             traffic: target.traffic.clone(),
+            is_unseen: false,
         }
     }
 
@@ -47,11 +50,14 @@ impl<'a> Machine<'a> {
         }
         let run = Run::take(&mut self.draft.status);
         let run = self.take_controls(run);
-        if run.is_none_or(|run| self.advance(run))
-            && let Some(next) = self.rest()
-            && self.advance(next)
-        {
-            self.report_rest();
+        if run.is_none_or(|run| self.advance(run)) {
+            if let Some(Impairment { reason, message }) = &self.target.impairment {
+                self.draft.report(Phase::Pending, *reason, message.clone());
+            } else if let Some(next) = self.rest()
+                && self.advance(next)
+            {
+                self.report_rest();
+            }
         }
         self.release_scales();
         self.draft.call_after_hooks();
@@ -71,6 +77,12 @@ impl<'a> Machine<'a> {
     fn advance(&mut self, mut run: Run) -> bool {
         if run.progress.stage != Stage::RollingBack {
             self.notice_override(&mut run);
+        }
+        run.progress.stable_is_down = !self.target.can_serve(&run.stable);
+        // After the clock is set back, a step would otherwise wait for a start that is far ahead.
+        let latest_start = self.draft.now + self.target.settling;
+        if let Some(step) = run.open_step() {
+            step.started_at = step.started_at.map(|start| start.min(latest_start));
         }
         let judgement = self.judge(&mut run);
         self.end_if_due(&mut run, judgement.as_ref());
@@ -92,13 +104,8 @@ impl<'a> Machine<'a> {
     }
 
     /// Asks the judge, and shows what it found.
-    fn judge(&mut self, run: &mut Run) -> Option<Judgement> {
+    pub fn judge(&mut self, run: &mut Run) -> Option<Judgement> {
         let plan = self.draft.input.plan.ok()?;
-        // After the clock is set back, a step would otherwise wait for a start that is far ahead.
-        let latest_start = self.draft.now + self.target.settling;
-        if let Some(step) = run.open_step() {
-            step.started_at = step.started_at.map(|start| start.min(latest_start));
-        }
         let case = self.case(run, plan)?;
         let judgement = analysis::judge(&case);
         self.draft.judged_step = Some(case.step);

@@ -19,6 +19,7 @@ mod end;
 mod gates;
 mod guard;
 mod hooks;
+mod impaired;
 mod input;
 mod machine;
 mod publish;
@@ -30,7 +31,9 @@ mod tests;
 mod warm;
 
 pub use decision::{Decision, Event, HookCall, HookKey, Milestone, Subscription};
-pub use input::{Health, HookAnswer, Input, Revision, Routing, Sighting, Target};
+pub use input::{
+    Denial, Health, HookAnswer, Impairment, Input, Revision, Routing, Sighting, Target,
+};
 
 use crate::api::{Phase, Reason};
 use draft::Draft;
@@ -41,16 +44,14 @@ pub fn decide(input: &Input<'_>) -> Decision {
     let mut draft = Draft::new(input);
     let (reason, message) = match input.target {
         Sighting::Syncing => return Decision::default(),
-        Sighting::Found(target) if is_older_than_status(target, input) => {
-            return Decision::default();
-        }
-        Sighting::Found(target) => return Machine::new(draft, target).drive().publish(),
+        Sighting::Found(target) => return decide_on(draft, target),
+        Sighting::Forbidden(Denial::Part(target)) => return decide_on(draft, target),
         Sighting::Missing(message) => {
             draft.forget_target(Reason::TargetNotFound, "the target was deleted");
             (Reason::TargetNotFound, message)
         }
         Sighting::Unsupported(message) => (Reason::UnsupportedTarget, message),
-        Sighting::Forbidden(message) => (Reason::PermissionDenied, message),
+        Sighting::Forbidden(Denial::Whole(message)) => (Reason::PermissionDenied, message),
         Sighting::Conflict(message) => (Reason::TargetConflict, message),
     };
     // A permission can be granted again, and until then the finalizer is what keeps a canary from
@@ -58,11 +59,22 @@ pub fn decide(input: &Input<'_>) -> Decision {
     let owes_traffic = reason == Reason::PermissionDenied && draft.status.progress.is_some();
     draft.decision.released = input.deleted_at.is_some() && !owes_traffic;
     draft.call_after_hooks();
-    match input.plan {
-        Ok(_) => draft.report(Phase::Pending, reason, message.clone()),
-        Err(invalid) => draft.report_invalid(invalid),
+    let is_held = matches!(reason, Reason::UnsupportedTarget | Reason::PermissionDenied);
+    let remembered = is_held
+        .then(|| impaired::last_seen(&draft.status, Impairment::new(reason, message.clone())));
+    match (input.plan, remembered.flatten()) {
+        (Ok(plan), Some(target)) => return impaired::decide_unseen(draft, &target, plan),
+        (Ok(_), None) => draft.report(Phase::Pending, reason, message.clone()),
+        (Err(invalid), _) => draft.report_invalid(invalid),
     }
     draft.publish()
+}
+
+fn decide_on(draft: Draft<'_>, target: &Target) -> Decision {
+    if is_older_than_status(target, draft.input) {
+        return Decision::default();
+    }
+    Machine::new(draft, target).drive().publish()
 }
 
 /// An old copy of the route would look like someone else's write.

@@ -48,6 +48,7 @@ impl Run {
             gate: Gate::default(),
             unjudged: false,
             split_reported: false,
+            stable_is_down: false,
             full_scale: None,
             hold: None,
             ending: None,

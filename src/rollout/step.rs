@@ -30,6 +30,9 @@ impl Machine<'_> {
     }
 
     fn go_forward(&mut self, run: &mut Run, plan: &Plan, judgement: Option<&Judgement>) {
+        if let Some(impairment) = &self.target.impairment {
+            return self.hold_impaired(run, plan, impairment, judgement);
+        }
         self.keep_split(run);
         self.hold_scales(run, plan);
         if run.progress.stage == Stage::Shifting
@@ -76,7 +79,7 @@ impl Machine<'_> {
     }
 
     /// Why the rollout waits for a person, if it does.
-    fn pause(&self, run: &Run, plan: &Plan) -> Option<(Reason, String)> {
+    pub(super) fn pause(&self, run: &Run, plan: &Plan) -> Option<(Reason, String)> {
         // At 100 % stable is needed only for a rollback, so a canary that passes may still win.
         let needs_stable =
             run.progress.stage != Stage::Measuring || run.progress.weight < Percent::ALL;
@@ -96,7 +99,7 @@ impl Machine<'_> {
     }
 
     /// Makes the route what the stored intent says, undoing whatever gives the canary more.
-    fn keep_split(&mut self, run: &Run) {
+    pub(super) fn keep_split(&mut self, run: &Run) {
         let (stable, canary, progress) = (&run.stable, &run.canary, &run.progress);
         let overridden = run.is_held_for(Reason::TrafficOverridden);
         self.draft.status.canary_weight = progress.weight;
@@ -125,7 +128,7 @@ impl Machine<'_> {
         }
         if overridden {
             self.draft.status.canary_weight = self.traffic.weight(stable, canary);
-        } else {
+        } else if self.target.impairment.is_none() {
             self.restore_parked(stable, Percent::NONE);
             self.park_leftovers(run);
         }

@@ -1,8 +1,8 @@
 //! `spec.warmUp`: capacity comes before traffic.
 
-use super::Revision;
 use super::machine::Machine;
 use super::run::Run;
+use super::{Revision, Sighting};
 use crate::api::{Capacity, HeldScale, Plan, Replicas};
 use crate::traffic::Percent;
 
@@ -80,6 +80,10 @@ impl Machine<'_> {
 
     /// Restores scales that no rollout needs. One is forgotten only once it is seen restored.
     pub(super) fn release_scales(&mut self) {
+        // A scale that cannot be read would pass for one that is restored.
+        if matches!(self.draft.input.target, Sighting::Forbidden(_)) {
+            return;
+        }
         let (status, decision) = (&self.draft.status, &mut self.draft.decision);
         let is_warming =
             status.progress.is_some() && self.draft.input.plan.map_or(true, |plan| plan.warm_up);

@@ -8,7 +8,7 @@ use super::condition::one_line;
 use super::knative::{self, Knative};
 use super::{Edit, Kind, Lookup, Meta, Patch, Platform, Query, Unseen, Watched, erase};
 use crate::api::{Preset, Stage};
-use crate::rollout::Target;
+use crate::rollout::{Revision, Routing, Target};
 use crate::traffic::{RevisionName, Spelling, StoredEntry, Traffic, TrafficError};
 
 static KIND: Kind = Kind {
@@ -43,7 +43,10 @@ impl Platform for Elpio {
                  ignores spec.traffic; run Elpio with ELPIO_ENGINE=knative"
             )));
         }
-        let mut target = knative::observe_service(lookup, name, Some(&KIND))?;
+        let mut target = match knative::observe_service(lookup, query, Some(&KIND)) {
+            Err(denial @ Unseen::Forbidden(_)) => own.alone(denial, query)?,
+            seen => seen?,
+        };
         let is_rolling_back = query.stage == Some(Stage::RollingBack);
         match &own.traffic {
             Err(error) => {
@@ -123,6 +126,27 @@ struct ElpioService {
 }
 
 impl ElpioService {
+    /// Without its Knative Service a rollback can still be written, though never confirmed.
+    fn alone(&self, denial: Unseen, query: &Query) -> Result<Target, Unseen> {
+        let (Ok(traffic), false) = (&self.traffic, self.defers) else {
+            return Err(denial);
+        };
+        let impairment = denial.tolerated(query)?;
+        let assumed = |name: &RevisionName| Revision::new(name.clone(), query.assumed_health(name));
+        let revisions = knative::assumed_names(traffic, query)
+            .into_iter()
+            .map(assumed);
+        let mut target = Target::new(
+            &self.uid,
+            Routing::Revisions,
+            traffic.clone(),
+            revisions.collect(),
+        );
+        target.unconfirmed = Some(impairment.message.clone());
+        target.impairment = Some(impairment);
+        Ok(target)
+    }
+
     fn lag(&self) -> String {
         match self.is_misspelled {
             true => "Elpio refuses spec.traffic: an entry needs either revisionName or \

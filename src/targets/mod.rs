@@ -14,13 +14,15 @@ mod object;
 mod patch;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use cache::{Cache, Change, Lookup, Reads, Topic, Touched, Watch, WatchState};
 pub(crate) use object::{Kind, Meta, Object, Watched, erase};
 pub(crate) use patch::{Edit, Patch};
 
-use crate::api::{CanaryConfigStatus, Plan, Preset, RolloutRecord, Stage, TargetRef};
-use crate::rollout::{Sighting, Target};
+use crate::api::{CanaryConfigStatus, Plan, Preset, Reason, RolloutRecord, Stage, TargetRef};
+use crate::rollout::{Denial, Health, Impairment, Sighting, Target};
 use crate::traffic::{Percent, RevisionName, Traffic};
 
 pub(crate) const PLATFORMS: &[&dyn Platform] = &[
@@ -65,6 +67,8 @@ pub(crate) struct Query<'a> {
     pub weight: Percent,
     /// None while no rollout runs.
     pub stage: Option<Stage>,
+    /// Whether stable could not serve when the running rollout last knew its health.
+    pub stable_is_down: bool,
     pub history: &'a [RolloutRecord],
 }
 
@@ -84,7 +88,16 @@ impl<'a> Query<'a> {
             declared_canary: plan.and_then(|plan| plan.canary_revision.as_ref()),
             weight: status.canary_weight,
             stage: status.progress.as_ref().map(|progress| progress.stage),
+            stable_is_down: (status.progress.as_ref()).is_some_and(|it| it.stable_is_down),
             history: &status.history,
+        }
+    }
+
+    /// The health of a revision that cannot be read: nothing new is known against it.
+    fn assumed_health(&self, name: &RevisionName) -> Health {
+        match self.stable_is_down && self.stable == Some(name) {
+            true => Health::Empty("it could not when its health was last known".to_owned()),
+            false => Health::Ready,
         }
     }
 }
@@ -99,6 +112,19 @@ pub(crate) enum Unseen {
 }
 
 impl Unseen {
+    /// For trouble that leaves the target writable: a running rollout keeps it, to roll back.
+    fn tolerated(self, query: &Query) -> Result<Impairment, Self> {
+        match self {
+            Self::Unsupported(message) if query.stage.is_some() => {
+                Ok(Impairment::new(Reason::UnsupportedTarget, message))
+            }
+            Self::Forbidden(message) if query.stage.is_some() => {
+                Ok(Impairment::new(Reason::PermissionDenied, message))
+            }
+            _ => Err(self),
+        }
+    }
+
     fn being_deleted(target: &TargetRef) -> Self {
         Self::Missing(format!("{} {} is being deleted", target.kind, target.name))
     }
@@ -110,7 +136,7 @@ impl From<Unseen> for Sighting {
             Unseen::Syncing => Self::Syncing,
             Unseen::Missing(message) => Self::Missing(message),
             Unseen::Unsupported(message) => Self::Unsupported(message),
-            Unseen::Forbidden(message) => Self::Forbidden(message),
+            Unseen::Forbidden(message) => Self::Forbidden(Denial::Whole(message)),
         }
     }
 }
@@ -132,7 +158,13 @@ pub(crate) fn observe(lookup: &Lookup, query: &Query) -> Sighting {
             supported_kinds()
         ));
     };
-    (platform.observe(lookup, query)).map_or_else(Sighting::from, Sighting::Found)
+    let is_denial = |impairment: &Impairment| impairment.reason == Reason::PermissionDenied;
+    match platform.observe(lookup, query) {
+        Ok(target) if target.impairment.as_ref().is_some_and(is_denial) => {
+            Sighting::Forbidden(Denial::Part(Box::new(target)))
+        }
+        seen => seen.map_or_else(Sighting::from, Sighting::Found),
+    }
 }
 
 /// As in `Service (serving.knative.dev/v1)`.

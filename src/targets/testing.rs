@@ -8,6 +8,15 @@ use super::{Cache, Change, Lookup, Object};
 
 /// Objects by the name of their kind. The cluster does not have the kinds that are left out.
 pub(super) fn ask<T>(cluster: &[(&str, Vec<Value>)], question: impl Fn(&Lookup) -> T) -> T {
+    ask_without(None, cluster, question)
+}
+
+/// As [`ask`], without the permission to read one kind.
+pub(super) fn ask_without<T>(
+    forbidden: Option<&str>,
+    cluster: &[(&str, Vec<Value>)],
+    question: impl Fn(&Lookup) -> T,
+) -> T {
     let (mut cache, namespace) = (Cache::new(false), Arc::from("default"));
     loop {
         let lookup = cache.lookup(&namespace);
@@ -17,6 +26,10 @@ pub(super) fn ask<T>(cluster: &[(&str, Vec<Value>)], question: impl Fn(&Lookup) 
             return answer;
         }
         for watch in unopened {
+            if forbidden == Some(watch.kind.name) {
+                cache.apply(&watch, Change::Forbidden);
+                continue;
+            }
             let Some((_, objects)) = cluster.iter().find(|(kind, _)| *kind == watch.kind.name)
             else {
                 cache.apply(&watch, Change::Absent);

@@ -3,6 +3,7 @@
 mod chart;
 mod cli;
 mod crd;
+mod edges;
 mod fission_configs;
 mod fleet;
 mod image;

@@ -245,7 +245,7 @@ impl Simulation {
         } else {
             world.metrics(&world.status)
         };
-        let mut decision = (self.decider)(&world.input(&Sighting::Found(seen.clone()), &metrics));
+        let mut decision = (self.decider)(&world.input(&world.sighting_of(seen.clone()), &metrics));
         if decision.status.is_some() || decision.route.is_some() {
             let state = decision
                 .status

@@ -3,6 +3,7 @@
 mod controls;
 mod faults;
 mod gates;
+mod impaired;
 mod other_writers;
 mod promises;
 mod rollbacks;

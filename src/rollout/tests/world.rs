@@ -28,6 +28,16 @@ pub struct Workload {
     carried: (u64, u64),
 }
 
+/// What serin can make of the target.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Full,
+    /// It may read and write the target, but not something beside it.
+    Partial,
+    Forbidden,
+    Unsupported,
+}
+
 pub struct World {
     pub now: Time,
     spec: Value,
@@ -39,6 +49,7 @@ pub struct World {
     pub status: CanaryConfigStatus,
     pub target: Target,
     pub target_exists: bool,
+    pub access: Access,
     /// The split that requests follow, which lags the target's while the route is frozen.
     pub live: Traffic,
     pub platform_confirms: bool,
@@ -67,6 +78,7 @@ impl World {
             status: CanaryConfigStatus::default(),
             target: Target::new("uid-1", Routing::Revisions, traffic(list), Vec::new()),
             target_exists: true,
+            access: Access::Full,
             live: Traffic::default(),
             platform_confirms: true,
             workloads: BTreeMap::new(),
@@ -246,9 +258,20 @@ impl World {
     }
 
     pub fn sighting(&self) -> Sighting {
-        match self.target_exists {
-            true => Sighting::Found(self.target.clone()),
-            false => Sighting::Missing("there is no Service shop".to_owned()),
+        self.sighting_of(self.target.clone())
+    }
+
+    pub fn sighting_of(&self, mut target: Target) -> Sighting {
+        let denial = "serin may not list it: grant that".to_owned();
+        match self.access {
+            _ if !self.target_exists => Sighting::Missing("there is no Service shop".to_owned()),
+            Access::Full => Sighting::Found(target),
+            Access::Partial if self.status.progress.is_some() => {
+                target.impairment = Some(Impairment::new(Reason::PermissionDenied, denial));
+                Sighting::Forbidden(Denial::Part(Box::new(target)))
+            }
+            Access::Partial | Access::Forbidden => Sighting::Forbidden(Denial::Whole(denial)),
+            Access::Unsupported => Sighting::Unsupported("it has no weights: add them".to_owned()),
         }
     }
 

@@ -149,12 +149,19 @@ impl<'a> Split<'a> {
             query.canary,
             query.declared_canary,
         ];
-        let mut revisions = Vec::new();
+        let (mut revisions, mut impairment) = (Vec::new(), None);
         for name in distinct((self.names.iter().copied()).chain(asked.into_iter().flatten())) {
-            revisions.extend(health(name)?.map(|health| Revision::new(name.clone(), health)));
+            let health = match health(name) {
+                Ok(health) => health,
+                Err(unseen) => {
+                    impairment = Some(unseen.tolerated(query)?);
+                    Some(query.assumed_health(name))
+                }
+            };
+            revisions.extend(health.map(|health| Revision::new(name.clone(), health)));
         }
         let mut target = Target::new(uid, Routing::Backends, self.traffic.clone(), revisions);
-        target.settling = SETTLING;
+        (target.settling, target.impairment) = (SETTLING, impairment);
         target.unconfirmed = (!self.rules_agree).then(|| "the rules split differently".to_owned());
         Ok(target)
     }

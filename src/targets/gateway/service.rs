@@ -47,13 +47,13 @@ pub(super) fn health(
     let name = name.as_str();
     // Both are asked for before either can fail, so that their watches start together.
     let (service, slices) = (lookup.get::<Service>(name), lookup.children::<Slice>(name));
-    let (Some(service), slices) = (service?, slices?) else {
+    let Some(service) = service? else {
         return Ok(None);
     };
     let lacking = ports.find(|&port| !service.has(port));
     Ok(Some(match lacking {
         Some(port) => Health::Empty(format!("its Service has no port {port}")),
-        None if slices.iter().any(|slice| slice.has_ready) => Health::Ready,
+        None if slices?.iter().any(|slice| slice.has_ready) => Health::Ready,
         None => Health::Empty("its Service has no ready endpoint".to_owned()),
     }))
 }

@@ -5,6 +5,8 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use self::revision::Revision;
@@ -35,7 +37,7 @@ impl Platform for Knative {
     }
 
     fn observe(&self, lookup: &Lookup, query: &Query) -> Result<Target, Unseen> {
-        observe_service(lookup, &query.target.name, None)
+        observe_service(lookup, query, None)
     }
 
     fn route(&self, lookup: &Lookup, query: &Query, traffic: &Traffic) -> Result<Patch, String> {
@@ -59,20 +61,46 @@ impl Platform for Knative {
 /// A Service that nothing controls, or else an object of the kind that serin writes `through`.
 pub(super) fn observe_service(
     lookup: &Lookup,
-    name: &str,
+    query: &Query,
     through: Option<&Kind>,
 ) -> Result<Target, Unseen> {
+    let name = &query.target.name;
     // Both are asked for before either can fail, so that their watches start together.
     let (service, revisions) = (lookup.require::<Service>(name), lookup.children(name));
     let service = service?;
+    let mut impairment = None;
     if let Some(owner) = &service.controller
         && through.is_none_or(|kind| kind.name != owner.kind)
     {
-        return Err(Unseen::Unsupported(format!(
+        let refusal = Unseen::Unsupported(format!(
             "Service {name} is controlled by {} {} ({}), which would undo serin's writes; \
              target that instead",
             owner.kind, owner.name, owner.api_version
-        )));
+        ));
+        impairment = Some(refusal.tolerated(query)?);
     }
-    service.target(name, revisions?)
+    let revisions = match revisions {
+        Ok(revisions) => service.own_revisions(revisions),
+        Err(unseen) => {
+            impairment = Some(unseen.tolerated(query)?);
+            service.assumed_revisions(query)
+        }
+    };
+    let mut target = service.target(name, revisions)?;
+    target.impairment = impairment;
+    Ok(target)
+}
+
+/// The names in `traffic` and the rollout's own two, in the order of age that changes least: no
+/// other revision is taken to be newer than stable.
+pub(super) fn assumed_names<'a>(traffic: &'a Traffic, query: &Query<'a>) -> Vec<&'a RevisionName> {
+    let ours = [query.stable, query.canary];
+    let others = traffic
+        .revisions()
+        .filter(|&name| !ours.contains(&Some(name)));
+    let others = BTreeSet::from_iter(others);
+    others
+        .into_iter()
+        .chain(ours.into_iter().flatten())
+        .collect()
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Condition, GROUP, REMEDY, Revision, one_line};
+use super::{Condition, GROUP, REMEDY, Revision, assumed_names, one_line};
 use crate::rollout::{self, Health, Routing, Target};
 use crate::targets::object::Owner;
-use crate::targets::{Kind, Meta, Patch, Unseen, Watched, erase};
+use crate::targets::{Kind, Meta, Patch, Query, Unseen, Watched, erase};
 use crate::traffic::{RevisionName, StoredEntry, Tag, Traffic, TrafficError};
 
 /// A tag's host begins with `<tag>-<service>`, which is one DNS label.
@@ -121,8 +121,39 @@ impl Watched for Service {
 }
 
 impl Service {
-    /// `revisions` are all that carry its name, which includes those of a deleted namesake.
-    pub fn target(&self, name: &str, mut revisions: Vec<&Revision>) -> Result<Target, Unseen> {
+    /// Oldest first. `revisions` are all that carry its name, a deleted namesake's too.
+    pub fn own_revisions(&self, mut revisions: Vec<&Revision>) -> Vec<rollout::Revision> {
+        revisions.retain(|it| it.service_uid.as_deref().is_none_or(|uid| uid == self.uid));
+        revisions.sort_by_key(|revision| revision.configuration_generation);
+        revisions.iter().map(|own| own.seen.clone()).collect()
+    }
+
+    /// For when Revisions cannot be read. The Route names one that is routed and cannot serve.
+    pub fn assumed_revisions(&self, query: &Query) -> Vec<rollout::Revision> {
+        let Ok(traffic) = &self.traffic else {
+            return Vec::new();
+        };
+        let mut names = assumed_names(traffic, query);
+        let latest = self.latest_ready.as_ref();
+        names.extend(latest.filter(|latest| !names.contains(latest)));
+        let assumed = |name: &RevisionName| {
+            let blame = (self.complaint.as_ref())
+                .filter(|it| it.reason == "RevisionMissing" && quotes(it, name.as_str()));
+            let health = match blame {
+                Some(blame) if blame.status == "False" => Health::Failed(blame.cause()),
+                Some(blame) => Health::Starting(blame.cause()),
+                None => Health::Ready,
+            };
+            rollout::Revision::new(name.clone(), health)
+        };
+        names.into_iter().map(assumed).collect()
+    }
+
+    pub fn target(
+        &self,
+        name: &str,
+        mut revisions: Vec<rollout::Revision>,
+    ) -> Result<Target, Unseen> {
         if self.deleted {
             return Err(Unseen::Missing(format!("Service {name} is being deleted")));
         }
@@ -131,14 +162,6 @@ impl Service {
                 "spec.traffic of Service {name} is not valid: {error}"
             ))
         })?;
-        revisions.retain(|revision| {
-            revision
-                .service_uid
-                .as_deref()
-                .is_none_or(|uid| uid == self.uid)
-        });
-        revisions.sort_by_key(|revision| revision.configuration_generation);
-        let mut revisions: Vec<_> = revisions.iter().map(|own| own.seen.clone()).collect();
         // The watch of Revisions can lag that of Services, and Knative remakes a missing latest.
         if let Some(latest) = &self.latest_created
             && !revisions.iter().any(|revision| revision.name == *latest)
@@ -161,6 +184,7 @@ impl Service {
             writer: self.writer.clone(),
             written_by_serin: self.written_by_serin,
             tag_urls: self.tag_urls.clone(),
+            impairment: None,
         })
     }
 
