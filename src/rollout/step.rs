@@ -7,12 +7,18 @@ use super::run::Run;
 use super::{Milestone, Routing};
 use crate::analysis::{self, Doubt, Judgement, Metrics, Verdict};
 use crate::api::{
-    Counts, Gate, Hold, OnInconclusive, Phase, Plan, Reason, Stage, Step, StepOutcome, StepRecord,
+    CheckRule, Counts, Gate, Hold, OnInconclusive, Phase, Plan, Reason, Stage, Step, StepOutcome,
+    StepRecord,
 };
 use crate::traffic::Percent;
 
 /// Prometheus itself forgets a series that has been silent for this long.
 const LONGEST_SCRAPE: Duration = Duration::from_secs(300);
+
+/// A quiet service that has scaled to zero has no series either, and Advance exists for those.
+const NEVER_FOUND: &str = "; no request metric was ever found in this rollout, so either the \
+    service has had no request or its metrics are off. Advance lets it through in both cases: \
+    check with `serin doctor`";
 
 impl Machine<'_> {
     pub(super) fn step(&mut self, run: &mut Run, plan: &Plan, judgement: Option<&Judgement>) {
@@ -182,6 +188,15 @@ impl Machine<'_> {
                 );
             }
         }
+        let unread_check = self.unread_check(plan);
+        if plan.on_inconclusive == OnInconclusive::Advance {
+            if let Some(check) = unread_check {
+                evidence +=
+                    &format!("; without it check {check} is not read, so Advance does not apply");
+            } else if self.has_never_found_a_metric() {
+                evidence += NEVER_FOUND;
+            }
+        }
         if self.awaits_approval(run, plan) {
             return self.report_approval(run, plan, &evidence);
         }
@@ -207,6 +222,7 @@ impl Machine<'_> {
         }
         let forgivable = doubt.is_lack_of_requests()
             && plan.on_inconclusive == OnInconclusive::Advance
+            && unread_check.is_none()
             && !is_silent_among_traffic(run, plan, judgement);
         if forgivable && (run.progress.gate.waived || run.spend_time(self.draft.now, plan)) {
             run.progress.gate.waived = true;
@@ -227,6 +243,21 @@ impl Machine<'_> {
             Doubt::BaselineUnhealthy => Reason::BaselineUnhealthy,
         };
         self.wait(run, plan, reason, evidence);
+    }
+
+    /// The totals name a preset from the first reading on.
+    fn has_never_found_a_metric(&self) -> bool {
+        let mut analysis = self.draft.status.analysis.iter();
+        matches!(self.draft.input.metrics, Metrics::NotFound { .. })
+            && analysis.all(|analysis| analysis.preset.is_none())
+    }
+
+    /// A binding query that goes unanswered for want of the request metric, and so may be failing.
+    fn unread_check<'p>(&self, plan: &'p Plan) -> Option<&'p str> {
+        let is_not_found = matches!(self.draft.input.metrics, Metrics::NotFound { .. });
+        let mut checks = plan.criteria.checks.iter().filter(|_| is_not_found);
+        let query = checks.find(|it| !it.advisory && matches!(it.rule, CheckRule::Query { .. }))?;
+        Some(query.name.as_str())
     }
 
     /// The bound must not end a step whose interval Prometheus has not yet had a chance to show.

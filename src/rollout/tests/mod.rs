@@ -4,6 +4,7 @@ mod controls;
 mod faults;
 mod gates;
 mod impaired;
+mod no_metric;
 mod other_writers;
 mod promises;
 mod rollbacks;

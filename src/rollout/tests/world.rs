@@ -56,6 +56,7 @@ pub struct World {
     pub workloads: BTreeMap<RevisionName, Workload>,
     pub requests_per_second: u64,
     pub prometheus_is_up: bool,
+    pub has_series: bool,
     pub hooks: BTreeMap<String, HookAnswer>,
     pub hook_answers: Vec<(HookKey, HookAnswer)>,
     pub hook_calls: Vec<HookCall>,
@@ -84,6 +85,7 @@ impl World {
             workloads: BTreeMap::new(),
             requests_per_second: 200,
             prometheus_is_up: true,
+            has_series: true,
             hooks: BTreeMap::new(),
             hook_answers: Vec::new(),
             hook_calls: Vec::new(),
@@ -281,6 +283,10 @@ impl World {
         };
         if !self.prometheus_is_up {
             return Metrics::Unavailable("503 Service Unavailable".to_owned());
+        }
+        if !self.has_series {
+            let tried = vec!["knative".to_owned()];
+            return Metrics::NotFound { tried };
         }
         let timeline = |revision| {
             let samples = self
