@@ -63,9 +63,9 @@ pub enum Reason {
     ConfigDeleted,
     /// Events only: a write that gave a revision traffic it had not earned was undone.
     TrafficRestored,
-    /// Events only: an entry that froze the route was removed so that a rollback could land.
+    /// Events only: an entry that froze or broke the route was removed.
     EntryRemoved,
-    /// Events only: such an entry was put back.
+    /// Events only: an entry that had frozen the route was put back.
     EntryRestored,
     /// Events only: a tag that froze the route was taken off so that a rollback could land.
     TagRemoved,

@@ -239,6 +239,21 @@ impl Machine<'_> {
         self.edit_traffic(|traffic| Traffic::new(entries).unwrap_or(traffic));
     }
 
+    /// Whether the route is to be written for the sake of backends that no longer exist.
+    pub(super) fn remove_dead_backends(&mut self) -> bool {
+        // A write that is refused must not hold up a deletion.
+        if self.is_deleting() {
+            return false;
+        }
+        for backend in &self.target.dead_backends {
+            let message = format!(
+                "removed {backend}, which was left at weight 0: it no longer exists, and that breaks the route"
+            );
+            self.draft.announce(Reason::EntryRemoved, message, None);
+        }
+        !self.target.dead_backends.is_empty()
+    }
+
     /// Keeps what is left of an earlier rollout's failed revisions from freezing the next one.
     pub(super) fn park_leftovers(&mut self, run: &Run) {
         let is_leftover = |revision: &&RevisionName| {

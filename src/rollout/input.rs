@@ -117,6 +117,9 @@ pub struct Target {
     pub tag_urls: Vec<(Tag, String)>,
     /// Tags that the platform cannot route, and so carries out no change while `traffic` has them.
     pub unroutable_tags: Vec<Tag>,
+    /// Backends that a rollout left at 0 %, and that break the route since they no longer exist.
+    /// Any write of `traffic` removes them.
+    pub dead_backends: Vec<RevisionName>,
     /// Set only while a rollout runs. At other times such a target is not found.
     pub impairment: Option<Impairment>,
 }
@@ -147,6 +150,7 @@ impl Target {
             written_by_serin: false,
             tag_urls: Vec::new(),
             unroutable_tags: Vec::new(),
+            dead_backends: Vec::new(),
             impairment: None,
         }
     }

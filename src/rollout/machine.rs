@@ -62,11 +62,12 @@ impl<'a> Machine<'a> {
         self.release_scales();
         self.draft.call_after_hooks();
 
-        if !self.is_written() {
+        let tidies = self.remove_dead_backends();
+        self.draft.decision.urgent &= !self.is_written();
+        if tidies || !self.is_written() {
             self.draft.decision.route = Some(self.traffic);
         }
         let decision = &mut self.draft.decision;
-        decision.urgent &= decision.route.is_some();
         decision.released &= decision.route.is_none() && self.held.held_scales.is_empty();
         self.held.generation = self.target.generation;
         self.draft.status.target = Some(self.held);

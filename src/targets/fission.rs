@@ -54,6 +54,9 @@ impl Platform for Fission {
                 found => Ok(found?.map(|Function(health)| health.clone())),
             }
         })?;
+        // One missing function fails the whole trigger, even at weight 0.
+        let idle = split.left_idle().into_iter();
+        target.dead_backends = idle.filter(|name| is_gone(lookup, name)).cloned().collect();
         target.generation = trigger.generation;
         target.writer.clone_from(&trigger.writer);
         target.unconfirmed.clone_from(&trigger.unconfirmed);
@@ -64,9 +67,9 @@ impl Platform for Fission {
         let name = &query.target.name;
         let trigger = lookup.require::<Trigger>(name);
         let trigger = trigger.map_err(|_| format!("HTTPTrigger {name} is gone"))?;
-        let is_gone =
-            |name: &RevisionName| matches!(lookup.get::<Function>(name.as_str()), Ok(None));
-        let rewritten = trigger.split(query)?.rewritten(traffic, is_gone);
+        let rewritten = trigger
+            .split(query)?
+            .rewritten(traffic, |name| is_gone(lookup, name));
         // In a merge patch, null removes a key.
         let removed = trigger.keys.iter().map(|key| (key.clone(), Value::Null));
         let mut weights: Map<_, _> = removed.collect();
@@ -82,6 +85,10 @@ impl Platform for Fission {
             edit: Edit::Merge(json!({"spec": {"functionref": {"functionweights": weights}}})),
         })
     }
+}
+
+fn is_gone(lookup: &Lookup, function: &RevisionName) -> bool {
+    matches!(lookup.get::<Function>(function.as_str()), Ok(None))
 }
 
 struct Trigger {
@@ -213,6 +220,11 @@ mod tests {
     use crate::api::{CanaryConfigStatus, TargetRef};
     use crate::targets::testing::ask;
 
+    fn shop() -> TargetRef {
+        let target = json!({"apiVersion": "fission.io/v1", "kind": "HTTPTrigger", "name": "shop"});
+        serde_json::from_value(target).unwrap()
+    }
+
     fn observe(admitted: Value, functions: Option<Vec<Value>>) -> Target {
         let trigger = json!({
             "metadata": {"name": "shop", "generation": 2},
@@ -221,9 +233,7 @@ mod tests {
         });
         let mut cluster = vec![("HTTPTrigger", vec![trigger])];
         cluster.extend(functions.map(|functions| ("Function", functions)));
-        let target = json!({"apiVersion": "fission.io/v1", "kind": "HTTPTrigger", "name": "shop"});
-        let target: TargetRef = serde_json::from_value(target).unwrap();
-        let status = CanaryConfigStatus::default();
+        let (target, status) = (shop(), CanaryConfigStatus::default());
         let query = Query::new(&target, None, &status);
         ask(&cluster, |lookup| Fission.observe(lookup, &query)).unwrap()
     }
@@ -233,6 +243,45 @@ mod tests {
         let v1 = "v1".parse().unwrap();
         assert!(observe(json!({}), None).can_serve(&v1));
         assert!(!observe(json!({}), Some(Vec::new())).can_serve(&v1));
+    }
+
+    #[test]
+    fn only_a_deleted_function_that_a_rollout_left_is_to_be_taken_out() {
+        let weights = json!({"v1": 0, "v2": 80, "v3": 0, "v4": 0, "spare": 0, "third": 20});
+        let trigger = json!({
+            "metadata": {"name": "shop"},
+            "spec": {"functionref": {"type": WEIGHTED, "functionweights": weights}},
+        });
+        let functions = ["v2", "v3", "third"].map(|name| json!({"metadata": {"name": name}}));
+        let cluster = [
+            ("HTTPTrigger", vec![trigger]),
+            ("Function", functions.into()),
+        ];
+        let record = |stable, canary, steps: Value| {
+            json!({"rolloutId": "id", "attempt": 1, "startedAt": "2026-01-01T00:00:00Z",
+                "stableRevision": stable, "canaryRevision": canary, "steps": steps})
+        };
+        let step = || json!([{"weight": 50}]);
+        // v4 has had no step, so its entry is someone else's.
+        let history = [
+            record("v1", "v2", step()),
+            record("v2", "v3", step()),
+            record("v2", "v4", json!([])),
+        ];
+        let status = json!({"stableRevision": "v2", "canaryRevision": "v3", "history": history});
+        let (target, status) = (shop(), serde_json::from_value(status).unwrap());
+        let query = Query::new(&target, None, &status);
+
+        let seen = ask(&cluster, |lookup| Fission.observe(lookup, &query)).unwrap();
+
+        assert_eq!(seen.dead_backends, ["v1".parse().unwrap()]);
+        let patch = ask(&cluster, |lookup| {
+            Fission.route(lookup, &query, &seen.traffic)
+        });
+        assert_eq!(
+            patch.unwrap().into_body().1["spec"]["functionref"]["functionweights"],
+            json!({"v1": null, "v2": 80, "v3": 0, "v4": null, "spare": 0, "third": 20})
+        );
     }
 
     #[test]

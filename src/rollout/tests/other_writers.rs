@@ -295,3 +295,18 @@ fn a_failed_backend_stays_failed_when_its_route_is_created_again() {
     world.expect(Phase::Failed, Reason::FailureRateExceeded, "v1=100");
     assert_eq!(world.control(Verb::Retry), None);
 }
+
+#[test]
+fn a_loser_that_is_deleted_later_is_taken_out_with_one_write() {
+    let mut world = World::at_weight(json!({}), 10);
+    world.run_to_the_end();
+    let (routes, status_writes) = (world.routes.len(), world.status_writes);
+
+    world.target.dead_backends = vec![name("v1")];
+    world.run_for(600);
+
+    assert_eq!(world.routes[routes..], [traffic("v2=100")]);
+    assert_eq!(world.status_writes, status_writes);
+    let events = world.events_for(Reason::EntryRemoved);
+    assert!(events.len() == 1 && events[0].message.contains("v1"));
+}

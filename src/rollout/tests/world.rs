@@ -343,6 +343,7 @@ impl World {
         }
         if let Some(route) = decision.route {
             self.routes.push(route.clone());
+            self.target.dead_backends.clear();
             self.write(route, None);
         }
         for (revision, scale) in decision.min_scales {

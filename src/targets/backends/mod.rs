@@ -166,6 +166,19 @@ impl<'a> Split<'a> {
         Ok(target)
     }
 
+    /// The backends at weight 0 that a rollout has used, and so left there.
+    pub fn left_idle(&self) -> Vec<&'a RevisionName> {
+        let was_used = |name: &&RevisionName| {
+            self.query.history.iter().any(|record| {
+                record.stable_revision.as_ref() == Some(name)
+                    || (record.canary_revision == **name && !record.steps.is_empty())
+            })
+        };
+        let backends = self.rules().flat_map(|(_, rule)| &rule.0);
+        let idle = backends.filter(|backend| backend.weight == 0);
+        distinct(idle.flat_map(|backend| &backend.name).filter(was_used))
+    }
+
     /// The new entries of each rule that is to change, by the rule's index.
     ///
     /// A backend left with nothing stays at weight 0, unless it does not exist, which spoils a

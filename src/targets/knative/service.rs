@@ -184,6 +184,7 @@ impl Service {
             writer: self.writer.clone(),
             written_by_serin: self.written_by_serin,
             tag_urls: self.tag_urls.clone(),
+            dead_backends: Vec::new(),
             impairment: None,
         })
     }

@@ -4,6 +4,7 @@ mod access;
 mod conformance;
 mod elpio;
 mod fission;
+mod losers;
 mod routes;
 mod subject;
 mod traefik;
