@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::condition::one_line;
 use super::knative::{self, Knative};
-use super::{Edit, Kind, Lookup, Meta, Patch, Platform, Query, Unseen, Watched, erase};
+use super::object::Wire;
+use super::{Edit, Kind, Lookup, Patch, Platform, Query, Unseen, Watched, erase};
 use crate::api::{Preset, Stage};
 use crate::rollout::{Revision, Routing, Target};
 use crate::traffic::{RevisionName, Spelling, StoredEntry, Traffic, TrafficError};
@@ -157,16 +158,6 @@ impl ElpioService {
     }
 }
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
 #[derive(Default, Deserialize)]
 struct Spec {
     traffic: Option<Vec<StoredEntry>>,
@@ -185,7 +176,7 @@ impl Watched for ElpioService {
     }
 
     fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire {
+        let Wire::<Spec, Status> {
             metadata,
             spec,
             status,

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::backends::{Backend, Rule, Slot, Split};
 use super::condition::{Condition, one_line};
-use super::{Edit, Kind, Lookup, Meta, Patch, Platform, Query, Unseen, Watched, erase};
+use super::object::Wire;
+use super::{Edit, Kind, Lookup, Patch, Platform, Query, Unseen, Watched, erase};
 use crate::api::Preset;
 use crate::rollout::{Health, Target};
 use crate::traffic::{RevisionName, Traffic};
@@ -107,16 +109,6 @@ struct Trigger {
 
 struct Function(Health);
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
@@ -157,7 +149,7 @@ impl Watched for Trigger {
     }
 
     fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire {
+        let Wire::<Spec, Status> {
             metadata,
             spec: Spec { functionref },
             status,
@@ -199,7 +191,7 @@ impl Watched for Function {
 
     /// `Ready` says only that a function has been called, so the package's build is what counts.
     fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire {
+        let Wire::<IgnoredAny, Status> {
             metadata, status, ..
         } = serde_json::from_str(json)?;
         let package = Condition::find(&status.conditions, "PackageReady");

@@ -141,6 +141,17 @@ impl Object {
     }
 }
 
+/// An object while it is being trimmed, with the parts of its spec and status that are in use.
+#[derive(Deserialize)]
+pub(super) struct Wire<'a, Spec: Default, Status: Default> {
+    #[serde(borrow)]
+    pub metadata: Meta<'a>,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
 /// An object's metadata while it is being trimmed.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

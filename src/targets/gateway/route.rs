@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::targets::Meta;
 use crate::targets::backends::{Backend, Rule};
 use crate::targets::condition::{Condition, one_line};
+use crate::targets::object::Wire;
 
 pub(super) struct Route {
     pub uid: String,
@@ -27,16 +27,6 @@ pub(super) struct RouteRule {
     pub backends: Rule,
     /// One for each backend.
     pub ports: Vec<Option<u16>>,
-}
-
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,7 +77,7 @@ struct Parent {
 
 impl Route {
     pub fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire {
+        let Wire::<Spec, Status> {
             metadata,
             spec,
             status,

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde_json::json;
 
 use super::{Condition, GROUP, REMEDY};
 use crate::rollout::{self, Health};
-use crate::targets::{Edit, Kind, Meta, Patch, Watched, erase};
+use crate::targets::object::Wire;
+use crate::targets::{Edit, Kind, Patch, Watched, erase};
 
 /// Knative reads both spellings, and prefers the first.
 const MIN_SCALE: [&str; 2] = [
@@ -39,14 +40,6 @@ pub(super) struct Revision {
     min_scale_key: &'static str,
 }
 
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default)]
-    status: Status,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Status {
@@ -60,7 +53,9 @@ impl Watched for Revision {
     }
 
     fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire { metadata, status } = serde_json::from_str(json)?;
+        let Wire::<IgnoredAny, Status> {
+            metadata, status, ..
+        } = serde_json::from_str(json)?;
         let label = |name| {
             let value = metadata.labels.get(&format!("{GROUP}/{name}"));
             value.map(String::as_str)

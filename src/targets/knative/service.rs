@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Condition, GROUP, REMEDY, Revision, assumed_names, one_line};
 use crate::rollout::{self, Health, Routing, Target};
-use crate::targets::object::Owner;
+use crate::targets::object::{Owner, Wire};
 use crate::targets::{Kind, Meta, Patch, Query, Unseen, Watched, erase};
 use crate::traffic::{RevisionName, StoredEntry, Tag, Traffic, TrafficError};
 
@@ -39,16 +39,6 @@ pub(super) struct Service {
     writer: Option<String>,
     written_by_serin: bool,
     tag_urls: Vec<(Tag, String)>,
-}
-
-#[derive(Deserialize)]
-struct Wire<'a> {
-    #[serde(borrow)]
-    metadata: Meta<'a>,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,7 +73,7 @@ impl Watched for Service {
     }
 
     fn trim(json: &str) -> serde_json::Result<Self> {
-        let Wire {
+        let Wire::<Spec, Status> {
             metadata,
             spec,
             status,
