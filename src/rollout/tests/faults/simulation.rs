@@ -1,0 +1,263 @@
+//! One seeded run: moves, the operator's passes with their faults, and the healing at the end.
+
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::analysis::Metrics;
+use crate::api::Time;
+use crate::rollout::tests::promises::{Auditor, Kept};
+use crate::rollout::tests::*;
+use crate::rollout::{Decision, Input, Target};
+
+const MOVES: usize = 40;
+
+pub type Decider = fn(&Input<'_>) -> Decision;
+
+/// How far one attempt to apply a decision gets. A crash and a lost reply look the same from
+/// outside: the write has landed, and nothing after it happens.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    Conflict,
+    StatusRefused,
+    CrashAfterStatus,
+    CrashAfterRoute,
+    StaleRead,
+    JustRestarted,
+}
+
+pub struct Simulation {
+    pub random: SmallRng,
+    pub world: World,
+    pub auditor: Auditor,
+    decider: Decider,
+    /// Earlier copies of the target, which a lagging watch may still show.
+    pub copies: Vec<Target>,
+    log: Vec<String>,
+}
+
+impl Simulation {
+    pub fn run(seed: u64, decider: Decider) -> Kept {
+        let mut random = SmallRng::seed_from_u64(seed);
+        let lists = [
+            "@latest=100",
+            "v1=100",
+            "v0#old=20 v1=80",
+            "v1#live=100 @latest#next=0",
+            "v0=0 @latest=100",
+        ];
+        let list = *lists.choose(&mut random).unwrap();
+        let spec = json!({
+            "interval": "10s",
+            "maxIterations": 3,
+            "weightIncrement": ([30, 50, 100].choose(&mut random)),
+            "onInconclusive": (["Rollback", "Pause", "Advance"].choose(&mut random)),
+            "tag": random.random_bool(0.3).then_some("canary"),
+            "warmUp": random.random_bool(0.2),
+            "hooks": random.random_bool(0.3).then(|| json!([{"name": "gate", "when": "BeforeStep", "url": "http://gate/"}])),
+        });
+        let log = vec![format!("{list} with {spec}")];
+        let world = World::declared(spec, &["v0", "v1"], list);
+        let mut simulation = Self {
+            random,
+            world,
+            auditor: Auditor::default(),
+            decider,
+            copies: Vec::new(),
+            log,
+        };
+        simulation.play().map_err(|broken| {
+            simulation.log.dedup();
+            let (log, message) = (simulation.log.join("\n"), &simulation.world.status.message);
+            format!("SERIN_FAULT_SEED={seed}: {broken}\n{log}\nstatus: {message}")
+        })
+    }
+
+    fn play(&mut self) -> Kept {
+        self.settle_moment()?;
+        self.push(Health::Ready);
+        for _ in 0..MOVES {
+            if self.random.random_bool(0.5) {
+                let what = self.disturb();
+                self.log.push(what);
+            } else {
+                self.world.serve();
+            }
+            if self.random.random_bool(0.6) {
+                self.settle_moment()?;
+            } else {
+                use Fault::*;
+                let faults = [
+                    Conflict,
+                    StatusRefused,
+                    CrashAfterStatus,
+                    CrashAfterRoute,
+                    StaleRead,
+                    JustRestarted,
+                ];
+                let fault = *faults.choose(&mut self.random).unwrap();
+                self.attempt(fault)?;
+            }
+        }
+        self.heal_and_finish()
+    }
+
+    /// One pass of the operator, which says whether it wrote anything.
+    fn attempt(&mut self, fault: Fault) -> Result<bool, String> {
+        let world = &mut self.world;
+        if world.released {
+            return Ok(false);
+        }
+        if self.copies.last() != Some(&world.target) {
+            self.copies.push(world.target.clone());
+        }
+        // A watch can lag, but once it has shown a copy it never shows an older one.
+        let shown = if fault == Fault::StaleRead {
+            0
+        } else {
+            self.copies.len() - 1
+        };
+        self.copies.drain(..shown);
+        let seen = self.copies[0].clone();
+        if fault == Fault::JustRestarted {
+            world.hook_answers.clear();
+        }
+        let metrics = if fault == Fault::JustRestarted {
+            Metrics::Unread
+        } else {
+            world.metrics(&world.status)
+        };
+        let mut decision = (self.decider)(&world.input(&world.sighting_of(seen.clone()), &metrics));
+        if decision.status.is_some() || decision.route.is_some() {
+            let state = decision
+                .status
+                .as_ref()
+                .map(|status| (status.phase, status.reason, status.canary_weight.get()));
+            self.log.push(format!(
+                "  {fault:?}: {state:?} {:?}",
+                decision.route.as_ref().map(ToString::to_string)
+            ));
+        }
+
+        let status = decision.status.take();
+        let decided = status.clone().unwrap_or_else(|| world.status.clone());
+        let wrote_status = status.is_some();
+        match (status, fault) {
+            (_, Fault::Conflict) => return Ok(false),
+            (Some(_), Fault::StatusRefused) if !decision.urgent => return Ok(false),
+            // The route then lands with no stored intent, which is as good as a stranger's write.
+            (Some(_), Fault::StatusRefused) => {
+                self.auditor.route_was_written = true;
+                decision.min_scales.clear();
+            }
+            (Some(status), _) => {
+                self.auditor.status(world, &status, &metrics)?;
+                world.store(status);
+            }
+            (None, _) => {}
+        }
+        let is_route_conflict = decision.route.is_some() && seen != world.target;
+        if fault == Fault::CrashAfterStatus || is_route_conflict {
+            return Ok(wrote_status);
+        }
+        if let Some(route) = &decision.route {
+            self.auditor.route(world, &seen, &decided, route)?;
+        }
+        if fault == Fault::CrashAfterRoute {
+            decision = Decision {
+                route: decision.route,
+                ..Decision::default()
+            };
+        }
+        let wrote = world.apply(decision);
+        // The operator puts the replies to its own writes into its cache.
+        if wrote && fault != Fault::CrashAfterRoute {
+            self.copies.clear();
+        }
+        Ok(wrote || wrote_status)
+    }
+
+    fn settle_moment(&mut self) -> Kept {
+        for _ in 0..20 {
+            if !self.attempt(Fault::None)? {
+                return if self.world.released {
+                    Ok(())
+                } else {
+                    self.auditor.at_rest(&self.world)
+                };
+            }
+        }
+        Err("serin never stops writing".to_owned())
+    }
+
+    /// With every fault mended and every question answered, the rollout must end and stay quiet.
+    fn heal_and_finish(&mut self) -> Kept {
+        self.log.push("all is mended".to_owned());
+        let world = &mut self.world;
+        (
+            world.prometheus_is_up,
+            world.platform_confirms,
+            world.requests_per_second,
+        ) = (true, true, 200);
+        world.hooks.clear();
+        world.edit(json!({"suspend": false, "minRequests": 20}));
+        for revision in world
+            .workloads
+            .keys()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+        {
+            world.set_health(&revision, Health::Ready);
+            world.set_failure_percent(&revision, 0);
+        }
+        let mut quiet_since: Option<Time> = None;
+        for _ in 0..200 {
+            self.world.serve();
+            let writes = (self.world.status_writes, self.world.routes.len());
+            self.settle_moment()?;
+            let world = &mut self.world;
+            let was_refused = world
+                .status
+                .history
+                .last()
+                .and_then(|record| record.controls.last())
+                .is_some_and(|answer| answer.verb == Verb::Resume && answer.refusal.is_some());
+            match world
+                .status
+                .reason
+                .filter(|_| world.status.phase == Some(Phase::Paused))
+            {
+                Some(Reason::AwaitingApproval) => world.ask(Verb::Approve),
+                Some(_) => world.ask(if was_refused {
+                    Verb::Abort
+                } else {
+                    Verb::Resume
+                }),
+                None => {}
+            }
+            let is_quiet = writes == (world.status_writes, world.routes.len())
+                && (world.released || world.status.progress.is_none());
+            quiet_since = is_quiet.then(|| quiet_since.unwrap_or(world.now));
+            if quiet_since.is_some_and(|since| world.now >= since + Duration::from_secs(15)) {
+                world.now += Duration::from_secs(86_400);
+                let is_raised = world
+                    .target
+                    .revisions
+                    .iter()
+                    .any(|revision| revision.min_scale.is_some());
+                let was_replaced = world.target.uid != "uid-1";
+                return match self.attempt(Fault::None)? {
+                    true => Err("serin wrote after it had settled".to_owned()),
+                    false if is_raised && !was_replaced => {
+                        Err("a minimum scale was left raised".to_owned())
+                    }
+                    false => Ok(()),
+                };
+            }
+        }
+        Err("the rollout never settled".to_owned())
+    }
+}
