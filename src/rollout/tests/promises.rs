@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::world::World;
+use super::world::{Access, World, is_unroutable};
 use crate::analysis::Metrics;
 use crate::api::*;
 use crate::rollout::{Routing, Target};
@@ -217,6 +217,11 @@ impl Auditor {
             .flat_map(|held| &held.parked);
         let parked: Vec<Entry> = parked.filter_map(|entry| entry.try_into().ok()).collect();
         let stable = decided.stable_revision.as_ref();
+        promise!(
+            6,
+            matches!(world.access, Access::Full | Access::Partial),
+            "{route} was written to a target that is out of sight"
+        );
 
         for revision in route
             .revisions()
@@ -267,6 +272,8 @@ impl Auditor {
                 .iter()
                 .position(|found| Some(&found.name) == revision)
         };
+        let is_rolling_back =
+            (decided.progress.as_ref()).is_some_and(|it| it.stage == Stage::RollingBack);
         for entry in old
             .entries()
             .iter()
@@ -275,13 +282,24 @@ impl Auditor {
             let is_parked = parked
                 .iter()
                 .any(|other| (&other.destination, &other.tag) == (&entry.destination, &entry.tag));
+            let only_lost_its_tag = is_rolling_back && is_unroutable(entry);
+            // An entry that loses its tag joins its untagged twin.
+            let was_joined = entry.revision().is_some_and(|revision| {
+                let mut own = old
+                    .entries()
+                    .iter()
+                    .filter(|it| it.revision() == Some(revision));
+                is_rolling_back
+                    && own.any(is_unroutable)
+                    && route.share(revision) == old.share(revision)
+            });
             let is_other = entry
                 .revision()
                 .is_some_and(|revision| !ours.contains(&revision))
                 && age(entry.revision()) < age(stable);
             promise!(
                 5,
-                is_parked || !is_other,
+                is_parked || !is_other || was_joined,
                 "the entry {entry} changed in {route}"
             );
             let tag_stays = entry.tag.as_ref().is_none_or(|tag| {
@@ -293,7 +311,7 @@ impl Auditor {
             });
             promise!(
                 5,
-                is_parked || tag_stays,
+                is_parked || tag_stays || only_lost_its_tag,
                 "the tag of {entry} is missing from {route}"
             );
         }
@@ -317,6 +335,19 @@ impl Auditor {
             .progress
             .as_ref()
             .zip(status.canary_revision.as_ref());
+        let is_seen =
+            world.access == Access::Full || (world.access == Access::Partial && running.is_some());
+        if !is_seen {
+            let judged = running.filter(|(progress, _)| {
+                progress.ending.is_none() && status.canary_weight > Percent::NONE
+            });
+            promise!(
+                3,
+                !judged.is_some_and(|(it, canary)| self.is_plainly_bad(world, stable, canary, it)),
+                "a bad canary has no verdict while its target is out of sight"
+            );
+            return Ok(());
+        }
         let is_promoting = running.is_some_and(|(progress, _)| progress.stage == Stage::Promoting);
         promise!(
             1,
@@ -335,7 +366,8 @@ impl Auditor {
                 target.traffic
             );
             let is_frozen = target.routing == Routing::Revisions
-                && target.unconfirmed.as_deref() == Some("RevisionMissing");
+                && (target.unconfirmed.as_deref() == Some("RevisionMissing")
+                    || (!target.unroutable_tags.is_empty() && progress.share > Percent::NONE));
             promise!(4, !is_frozen, "a rollback is frozen by {}", target.traffic);
         } else if !is_promoting {
             let by_hand = progress
@@ -376,6 +408,7 @@ impl Auditor {
             sample.counts.failures == sample.counts.requests && sample.counts.requests >= 100
         });
         world.prometheus_is_up
+            && world.has_series
             && !self.ever_sick.contains(stable)
             && samples.last().is_some_and(|last| last.to == world.now)
             && all_failed.count() == 3

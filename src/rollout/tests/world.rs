@@ -10,7 +10,7 @@ use super::traffic;
 use crate::analysis::{Increment, Metrics, Pair, Reading, Timeline};
 use crate::api::*;
 use crate::rollout::*;
-use crate::traffic::{Percent, RevisionName, Traffic};
+use crate::traffic::{Entry, Percent, RevisionName, Traffic};
 
 pub const SCRAPE: Duration = Duration::from_secs(5);
 /// A tag that begins so freezes the route.
@@ -18,6 +18,10 @@ pub const UNROUTABLE: &str = "taken";
 
 pub fn name(text: &str) -> RevisionName {
     text.parse().unwrap()
+}
+
+pub fn is_unroutable(entry: &Entry) -> bool {
+    (entry.tag.as_ref()).is_some_and(|tag| tag.as_str().starts_with(UNROUTABLE))
 }
 
 #[derive(Default, Clone)]
@@ -185,9 +189,8 @@ impl World {
     pub fn route(&mut self) {
         let target = &mut self.target;
         // Knative complains of one thing at a time.
-        let entries = target.traffic.entries().iter();
-        let mut tags = entries.filter_map(|entry| entry.tag.clone());
-        let unroutable = tags.find(|tag| tag.as_str().starts_with(UNROUTABLE));
+        let unroutable = target.traffic.entries().iter().find(|it| is_unroutable(it));
+        let unroutable = unroutable.and_then(|entry| entry.tag.clone());
         target.unroutable_tags.clear();
         let mut named = target
             .traffic

@@ -4,7 +4,9 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::Simulation;
+use crate::rollout::tests::world::{Access, UNROUTABLE};
 use crate::rollout::tests::*;
+use crate::traffic::Traffic;
 
 impl Simulation {
     pub fn push(&mut self, health: Health) -> String {
@@ -23,7 +25,7 @@ impl Simulation {
         } else {
             any.clone()
         };
-        match random.random_range(0..100) {
+        match random.random_range(0..110) {
             0..8 => format!("pushed {}", self.push(Health::Ready)),
             8..11 => format!(
                 "pushed {}, slow to start",
@@ -53,6 +55,7 @@ impl Simulation {
                     format!("{any}#a=95 {one}=5"),
                     format!("{any}#a=40 {one}=60 @latest#next=0"),
                     format!("{any}=50 @latest=50"),
+                    format!("{any}#{UNROUTABLE}=95 {one}=5"),
                 ];
                 let list = lists.choose(random).unwrap();
                 self.auditor.route_was_written = true;
@@ -110,6 +113,25 @@ impl Simulation {
                 world.target.uid = format!("uid-{}", random.random::<u32>());
                 self.copies.clear();
                 "the target was replaced".to_owned()
+            }
+            99..105 => {
+                use Access::*;
+                let all = [Full, Full, Partial, Partial, Forbidden, Unsupported];
+                world.access = *all.choose(random).unwrap();
+                format!("access to the target is {:?}", world.access)
+            }
+            105..107 => {
+                world.has_series = random.random_bool(0.5);
+                format!("there are series: {}", world.has_series)
+            }
+            107..109 => {
+                let mut entries = world.target.traffic.entries().to_vec();
+                entries[0].tag = format!("{UNROUTABLE}-too").parse().ok();
+                if let Ok(tagged) = Traffic::new(entries) {
+                    self.auditor.route_was_written = true;
+                    world.write(tagged, Some("kubectl"));
+                }
+                format!("someone tagged {}", world.target.traffic)
             }
             _ => {
                 world.deleted_at = world.deleted_at.or(Some(world.now));

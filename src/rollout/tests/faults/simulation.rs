@@ -9,8 +9,10 @@ use rand::{Rng, SeedableRng};
 use crate::analysis::Metrics;
 use crate::api::Time;
 use crate::rollout::tests::promises::{Auditor, Kept};
+use crate::rollout::tests::world::{Access, is_unroutable};
 use crate::rollout::tests::*;
 use crate::rollout::{Decision, Input, Target};
+use crate::traffic::Traffic;
 
 const MOVES: usize = 40;
 
@@ -36,6 +38,8 @@ pub struct Simulation {
     decider: Decider,
     /// Earlier copies of the target, which a lagging watch may still show.
     pub copies: Vec<Target>,
+    /// Whether the config was released without full access to its target.
+    left_unseen: bool,
     log: Vec<String>,
 }
 
@@ -67,6 +71,7 @@ impl Simulation {
             auditor: Auditor::default(),
             decider,
             copies: Vec::new(),
+            left_unseen: false,
             log,
         };
         simulation.play().map_err(|broken| {
@@ -172,6 +177,7 @@ impl Simulation {
                 ..Decision::default()
             };
         }
+        self.left_unseen |= decision.released && world.access != Access::Full;
         let wrote = world.apply(decision);
         // The operator puts the replies to its own writes into its cache.
         if wrote && fault != Fault::CrashAfterRoute {
@@ -193,6 +199,20 @@ impl Simulation {
         Err("serin never stops writing".to_owned())
     }
 
+    /// As a person would, unless a rollback is waiting, which must land without that help.
+    fn remove_unroutable_tags(&mut self) {
+        let mut entries = self.world.target.traffic.entries().to_vec();
+        if self.world.status.phase == Some(Phase::RollingBack) || !entries.iter().any(is_unroutable)
+        {
+            return;
+        }
+        for entry in entries.iter_mut().filter(|entry| is_unroutable(entry)) {
+            entry.tag = None;
+        }
+        let mended = Traffic::new(entries).unwrap().merged();
+        self.world.write(mended, Some("kubectl"));
+    }
+
     /// With every fault mended and every question answered, the rollout must end and stay quiet.
     fn heal_and_finish(&mut self) -> Kept {
         self.log.push("all is mended".to_owned());
@@ -202,6 +222,7 @@ impl Simulation {
             world.platform_confirms,
             world.requests_per_second,
         ) = (true, true, 200);
+        (world.access, world.has_series) = (Access::Full, true);
         world.hooks.clear();
         world.edit(json!({"suspend": false, "minRequests": 20}));
         for revision in world
@@ -215,6 +236,7 @@ impl Simulation {
         }
         let mut quiet_since: Option<Time> = None;
         for _ in 0..200 {
+            self.remove_unroutable_tags();
             self.world.serve();
             let writes = (self.world.status_writes, self.world.routes.len());
             self.settle_moment()?;
@@ -248,10 +270,11 @@ impl Simulation {
                     .revisions
                     .iter()
                     .any(|revision| revision.min_scale.is_some());
-                let was_replaced = world.target.uid != "uid-1";
+                // Nothing can be restored on a target that is gone, or was out of reach at a deletion.
+                let is_excused = world.target.uid != "uid-1" || self.left_unseen;
                 return match self.attempt(Fault::None)? {
                     true => Err("serin wrote after it had settled".to_owned()),
-                    false if is_raised && !was_replaced => {
+                    false if is_raised && !is_excused => {
                         Err("a minimum scale was left raised".to_owned())
                     }
                     false => Ok(()),
