@@ -5,6 +5,7 @@ mod conformance;
 mod elpio;
 mod fission;
 mod losers;
+mod revoked;
 mod routes;
 mod subject;
 mod traefik;
