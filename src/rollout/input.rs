@@ -52,6 +52,10 @@ impl<'a> Input<'a> {
 /// What became of looking for the target. Each text is a whole message for status.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "one lives for one decision, and is nearly always `Found`"
+)]
 pub enum Sighting {
     /// It is too early to tell, so nothing is decided.
     Syncing,
