@@ -3,7 +3,6 @@
 mod chart;
 mod cli;
 mod crd;
-mod edges;
 mod fission_configs;
 mod fleet;
 mod image;

@@ -75,6 +75,26 @@ impl<'a> Scene<'a> {
         operator.kubeconfig(kubeconfig).poll_interval("250ms")
     }
 
+    /// Gives the service account `name` these rules, in YAML's flow style, and no others. If there
+    /// are any, they must let it get configs. Returns its kubeconfig.
+    pub async fn account(&self, name: &str, rules: &str) -> Result<PathBuf> {
+        let head = format!("apiVersion: rbac.authorization.k8s.io/v1\nmetadata: {{name: {name}}}");
+        let yaml = format!(
+            "{head}\nkind: Role\nrules: [{rules}]\n---\n{head}\nkind: RoleBinding\n\
+         roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}\n\
+         subjects: [{{kind: ServiceAccount, name: {name}}}]"
+        );
+        let (testbed, namespace) = (self.testbed, self.namespace.as_str());
+        testbed.apply(namespace, &yaml).await?;
+        if !rules.is_empty() {
+            let request = ["get", "serin.dev", "canaryconfigs", namespace];
+            testbed
+                .wait_for_access(namespace, name, request, true)
+                .await?;
+        }
+        testbed.service_account_kubeconfig(namespace, name).await
+    }
+
     /// Waits until the service account `serin` may `verb` configs, or may not.
     pub async fn wait_for_access(&self, verb: &str, allowed: bool) -> Result<()> {
         let request = [verb, "serin.dev", "canaryconfigs", &self.namespace];

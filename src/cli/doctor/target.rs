@@ -88,10 +88,13 @@ pub(super) fn check(patient: &Patient, sight: &Sight) -> Vec<Finding> {
     };
     let finding = match &sight.sighting {
         Sighting::Found(target) => {
-            let found = Grade::Ok.of(
-                CHECK,
-                format!("{kind} {name} exists, and serin can split it"),
-            );
+            let found = match &target.impairment {
+                Some(impairment) => Grade::Failed.of(CHECK, &impairment.message),
+                None => Grade::Ok.of(
+                    CHECK,
+                    format!("{kind} {name} exists, and serin can split it"),
+                ),
+            };
             return [vec![found], traffic(target), revisions(patient, target)].concat();
         }
         Sighting::Missing(message) => missing(message),

@@ -48,26 +48,6 @@ impl Report {
     }
 }
 
-/// Gives the ServiceAccount `name` these rules and no others, and returns its kubeconfig. If there
-/// are any, they must let it get configs.
-async fn account(scene: &Scene<'_>, name: &str, rules: &str) -> Result<std::path::PathBuf> {
-    let head = format!("apiVersion: rbac.authorization.k8s.io/v1\nmetadata: {{name: {name}}}");
-    let yaml = format!(
-        "{head}\nkind: Role\nrules: [{rules}]\n---\n{head}\nkind: RoleBinding\n\
-         roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}\n\
-         subjects: [{{kind: ServiceAccount, name: {name}}}]"
-    );
-    let (testbed, namespace) = (scene.testbed, scene.namespace.as_str());
-    testbed.apply(namespace, &yaml).await?;
-    if !rules.is_empty() {
-        let request = ["get", "serin.dev", "canaryconfigs", namespace];
-        testbed
-            .wait_for_access(namespace, name, request, true)
-            .await?;
-    }
-    testbed.service_account_kubeconfig(namespace, name).await
-}
-
 fn rule(group: &str, resources: &str, verbs: &str) -> String {
     format!("{{apiGroups: ['{group}'], resources: [{resources}], verbs: [{verbs}]}}")
 }
@@ -90,7 +70,9 @@ const ALL: &str = "get, list, watch, patch";
 #[tokio::test]
 async fn passes_a_healthy_set_up_and_fails_it_once_the_leader_has_gone() -> Result<()> {
     let scene = Scene::new("doctor").await?;
-    let kubeconfig = account(&scene, "serin", &operator_rules("patch", ALL)).await?;
+    let kubeconfig = scene
+        .account("serin", &operator_rules("patch", ALL))
+        .await?;
     let lease = ["--leader-elect", "--lease-namespace", &scene.namespace];
     let operator = scene.operator().kubeconfig(kubeconfig).args(lease);
     let shop = scene.shop_with(operator, json!({"interval": "1h"})).await?;
@@ -331,7 +313,9 @@ async fn finds_each_permission_that_the_operator_lacks() -> Result<()> {
     ];
     for (on_status, on_services, said, lacking) in cases {
         let scene = Scene::new("doctor").await?;
-        let kubeconfig = account(&scene, "serin", &operator_rules(on_status, on_services)).await?;
+        let kubeconfig = scene
+            .account("serin", &operator_rules(on_status, on_services))
+            .await?;
         let _serin = scene.operator().kubeconfig(kubeconfig).start().await?;
         let _service = scene.service("shop").await?;
         let config = scene.declare("shop", json!({})).await?;
@@ -364,8 +348,10 @@ async fn tells_a_caller_with_few_permissions_what_it_could_not_check() -> Result
         command.env("KUBECONFIG", kubeconfig);
         command
     };
-    let reader = account(&scene, "reader", &rule("serin.dev", "canaryconfigs", "get")).await?;
-    let nobody = account(&scene, "nobody", "").await?;
+    let reader = scene
+        .account("reader", &rule("serin.dev", "canaryconfigs", "get"))
+        .await?;
+    let nobody = scene.account("nobody", "").await?;
 
     let report = Report::of(0, called_by(reader)).await?;
     report.has(

@@ -10,26 +10,13 @@ use crate::support::{Scene, assert_mentions};
 /// As a release of the chart, it may read no Lease but its own. That lasts an hour, so that no
 /// stall lets it lapse.
 async fn install(scene: &Scene<'_>, name: &str) -> Result<Operator> {
-    let head = format!("apiVersion: rbac.authorization.k8s.io/v1\nmetadata: {{name: {name}}}");
     let leases = "apiGroups: [coordination.k8s.io], resources: [leases]";
-    let yaml = format!(
-        "{head}\nkind: Role\nrules:\n\
-         - {{apiGroups: ['', serin.dev, serving.knative.dev], resources: ['*'], verbs: ['*']}}\n\
-         - {{{leases}, verbs: [create]}}\n\
-         - {{{leases}, resourceNames: [{name}], verbs: [get, update]}}\n\
-         ---\n{head}\nkind: RoleBinding\n\
-         roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: {name}}}\n\
-         subjects: [{{kind: ServiceAccount, name: {name}}}]"
+    let rules = format!(
+        "{{apiGroups: ['', serin.dev, serving.knative.dev], resources: ['*'], verbs: ['*']}}, \
+         {{{leases}, verbs: [create]}}, \
+         {{{leases}, resourceNames: [{name}], verbs: [get, update]}}"
     );
-    let (testbed, namespace) = (scene.testbed, &scene.namespace);
-    testbed.apply(namespace, &yaml).await?;
-    let kubeconfig = testbed.service_account_kubeconfig(namespace, name).await?;
-    // The API server learns of a binding a moment after it has stored it.
-    let account = format!("--as=system:serviceaccount:{namespace}:{name}");
-    let can = ["auth", "can-i", "create", "leases", &account];
-    let is_bound = || async { Ok(scene.kubectl(&can).await.is_ok()) };
-    eventually("the binding", is_bound, |bound| *bound).await?;
-
+    let (kubeconfig, namespace) = (scene.account(name, &rules).await?, &scene.namespace);
     let flags = format!(
         "--leader-elect --lease-duration 1h --lease-name {name} --lease-namespace {namespace}"
     );

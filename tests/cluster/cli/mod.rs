@@ -42,7 +42,7 @@ fn isolated(program: impl AsRef<Path>, kubeconfig: &Path) -> Command {
 }
 
 /// `serin` in the scene's namespace.
-fn serin(scene: &Scene, line: &str) -> Command {
+pub fn serin(scene: &Scene, line: &str) -> Command {
     let mut command = isolated(SERIN, scene.testbed.kubeconfig());
     command.args(line.split(' ')).args(["-n", &scene.namespace]);
     command
@@ -55,8 +55,8 @@ fn serin_in_terminal(scene: &Scene, line: &str) -> Command {
     command
 }
 
-struct Printed {
-    stdout: String,
+pub struct Printed {
+    pub stdout: String,
     stderr: String,
 }
 
@@ -67,7 +67,7 @@ impl Printed {
 }
 
 /// Runs it to its end, which must be this exit code.
-async fn exits(code: i32, command: Command) -> Result<Printed> {
+pub async fn exits(code: i32, command: Command) -> Result<Printed> {
     let shown = format!("{:?}", command.get_args().collect::<Vec<_>>());
     let mut command = tokio::process::Command::from(command);
     let output = tokio::time::timeout(PATIENCE, command.kill_on_drop(true).output()).await;
