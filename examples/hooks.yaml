@@ -3,7 +3,7 @@ apiVersion: serin.dev/v1alpha1
 kind: CanaryConfig
 metadata:
   name: checkout
-  namespace: shop
+  namespace: shop # must exist; change it here and in the hooks' URLs
 spec:
   targetRef:
     apiVersion: serving.knative.dev/v1
