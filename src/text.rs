@@ -1,8 +1,10 @@
 //! Other people's text: reading it, and showing it in our messages.
 
+mod causes;
 mod file;
 mod names;
 
+pub(crate) use causes::explain;
 #[cfg(test)]
 pub(crate) use file::as_saved;
 pub(crate) use file::{FileError, read_file, read_secret, read_text, sole_line};

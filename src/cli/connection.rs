@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::client::AuthError;
 use kube::{Api, Client, ResourceExt};
 
 use super::Failure;
 use super::kubeconfig::{self, Access};
 use super::view::Invocation;
 use crate::api::{CanaryConfig, format_duration, parse_duration};
-use crate::text::{namespace_name, object_name};
+use crate::text::{self, namespace_name, object_name};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -174,6 +175,7 @@ impl Connection {
 
     pub(crate) fn explain(&self, error: &kube::Error) -> CallError {
         let server = &self.server;
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
         match error {
             kube::Error::Api(status) => {
                 let message = status.message.trim();
@@ -194,11 +196,11 @@ impl Connection {
                     _ => CallError::Other(format!("the cluster refused the request: {message}")),
                 }
             }
-            kube::Error::Auth(cause) => {
+            _ if causes.clone().any(|cause| cause.is::<AuthError>()) => {
+                let cause = text::explain(error);
                 CallError::Denied(format!("cannot get credentials for {server}: {cause}"))
             }
             kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {
-                let causes = std::iter::successors(error.source(), |&cause| cause.source());
                 let cause = causes.last().unwrap_or(error);
                 CallError::Unavailable(format!("cannot reach the cluster at {server}: {cause}"))
             }

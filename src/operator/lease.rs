@@ -19,9 +19,10 @@ use tracing::{info, warn};
 
 use super::leadership::{Leadership, Office};
 use super::sharing::{LeaseRef, Scope};
-use super::{StartError, explain, joined};
+use super::{StartError, joined};
 use crate::api::parse_duration;
 use crate::targets::Patch;
+use crate::text::explain;
 use crate::text::{excerpt, namespace_name, object_name};
 
 const STANDBY_POLL: Duration = Duration::from_secs(1);

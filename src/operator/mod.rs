@@ -29,7 +29,6 @@ mod tests;
 mod tidings;
 mod watch;
 
-use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -177,16 +176,4 @@ fn spawn_boxed<T: Send + 'static>(
 /// A task's result. Its panic is passed on: a restart is safe, and half an operator is not.
 fn joined<T>(result: Result<T, JoinError>) -> T {
     result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
-
-/// An error with its causes, which most libraries leave out.
-fn explain(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }

@@ -10,11 +10,10 @@ use kube::core::Status;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::explain;
 use super::leadership::{Deposed, Term};
 use crate::api::format_duration;
 use crate::targets::{Kind, Object, Patch};
-use crate::text::one_line;
+use crate::text::{explain, one_line};
 
 /// Above the 10 s that an admission webhook gets by default, so that its failure is what is shown.
 const DEADLINE: Duration = Duration::from_secs(15);

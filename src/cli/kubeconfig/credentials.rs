@@ -4,6 +4,7 @@
 //! token file's newline, and panics at a token that a header cannot carry.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderValue, Request};
@@ -61,7 +62,8 @@ pub(super) fn of_user(user: &mut AuthInfo) -> Result<Option<TokenFile>, String> 
     let first = TokenFile::read(&path).map_err(|error| format!("tokenFile {error}"))?;
     // A token comes before a plugin, which would otherwise be run.
     user.exec = None;
-    Ok(Some(TokenFile { path, first }))
+    let last = Arc::new(Mutex::new(first));
+    Ok(Some(TokenFile { path, last }))
 }
 
 /// The value for `{field}-data`: from itself or else from the file, if `check` passes.
@@ -92,14 +94,17 @@ fn inline<T>(
 #[derive(Clone)]
 pub(super) struct TokenFile {
     path: PathBuf,
-    /// Some mounts remove the file once the process has started.
-    first: HeaderValue,
+    /// The file may be empty for a moment, and some mounts remove it once the process has started.
+    last: Arc<Mutex<HeaderValue>>,
 }
 
 impl TokenFile {
     pub fn sign(&self, mut request: Request<Body>) -> Request<Body> {
-        let header = Self::read(&self.path).unwrap_or_else(|_| self.first.clone());
-        request.headers_mut().insert(AUTHORIZATION, header);
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(header) = Self::read(&self.path) {
+            *last = header;
+        }
+        request.headers_mut().insert(AUTHORIZATION, last.clone());
         request
     }
 

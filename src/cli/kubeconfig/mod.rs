@@ -5,6 +5,7 @@ mod credentials;
 mod tests;
 
 use std::io::ErrorKind;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use kube::client::ClientBuilder;
@@ -14,7 +15,7 @@ use tower::util::MapRequestLayer;
 
 use self::credentials::TokenFile;
 use super::{Failure, manifest, proxy};
-use crate::text::read_file;
+use crate::text::{self, read_file};
 
 /// What a client is made from.
 pub(super) struct Access {
@@ -27,9 +28,19 @@ pub(super) struct Access {
 impl Access {
     /// Nothing is sent yet.
     pub fn client(self) -> Result<Client, Failure> {
-        let builder = ClientBuilder::try_from(self.config);
-        let builder =
-            builder.map_err(|error| Failure(format!("cannot use {}: {error}", self.origin)))?;
+        let unusable = |cause: &str| Failure(format!("cannot use {}: {cause}", self.origin));
+        let has_plugin = self.config.auth_info.exec.is_some();
+        let build = || {
+            ClientBuilder::try_from(self.config).map_err(|error| unusable(&text::explain(&error)))
+        };
+        // kube runs a plugin here, and panics if a header cannot carry its token.
+        let builder = if has_plugin {
+            without_panic(build).ok_or_else(|| {
+                unusable("its credential plugin gave a token that a header cannot carry")
+            })??
+        } else {
+            build()?
+        };
         Ok(match self.token_file {
             Some(file) => {
                 let sign = MapRequestLayer::new(move |request| file.sign(request));
@@ -38,6 +49,15 @@ impl Access {
             None => builder.build(),
         })
     }
+}
+
+/// None if `work` panics, of which nothing is printed.
+fn without_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    panic::set_hook(hook);
+    result.ok()
 }
 
 pub(super) async fn load(file: Option<&Path>, context: Option<&str>) -> Result<Access, Failure> {

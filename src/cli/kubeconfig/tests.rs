@@ -54,6 +54,63 @@ async fn sends_the_present_token_of_a_file_however_it_was_saved() {
         fs::write(&token, bytes).unwrap();
         assert_eq!(sent(&client).await, "Bearer second");
     }
+    fs::write(&token, "").unwrap();
+    assert_eq!(sent(&client).await, "Bearer second");
+}
+
+fn plugin(script: &str) -> Value {
+    json!({"exec": {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "sh",
+        "args": ["-c", script],
+        "interactiveMode": "Never",
+    }})
+}
+
+#[tokio::test]
+async fn says_what_is_wrong_with_a_plugin_but_not_its_token() {
+    let (folder, cluster) = (tempdir().unwrap(), json!({"server": echo().await}));
+    for (script, cause) in [
+        (
+            r#"echo '{"status": {"token": "hunter2"'"#,
+            "other than an ExecCredential",
+        ),
+        (
+            "echo hunter2; echo log in >&2; exit 3",
+            "sh failed (exit status: 3): log in",
+        ),
+        (
+            r#"printf %s '{"status": {"token": "hunter2\n"}}'"#,
+            "a header cannot carry",
+        ),
+    ] {
+        let access = access(&folder, kubeconfig(cluster.clone(), plugin(script))).await;
+        let Failure(error) = access.unwrap().client().err().unwrap();
+        assert!(
+            error.contains(cause) && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn keeps_a_plugins_output_to_itself_when_a_refresh_fails() {
+    let (folder, cluster) = (tempdir().unwrap(), json!({"server": echo().await}));
+    let output = folder.path().join("output");
+    let expired = json!({"token": "first", "expirationTimestamp": "2000-01-01T00:00:00Z"});
+    fs::write(&output, json!({"status": expired}).to_string()).unwrap();
+    let text = kubeconfig(cluster, plugin(&format!("cat '{}'", output.display())));
+    let client = access(&folder, text).await.unwrap().client().unwrap();
+    assert_eq!(sent(&client).await, "Bearer first");
+
+    fs::write(&output, r#"{"status": {"token": "hunter2""#).unwrap();
+
+    let request = Request::get("/").body(Vec::new()).unwrap();
+    let error = text::explain(&client.request_text(request).await.unwrap_err());
+    assert!(
+        error.contains("ExecCredential") && !error.contains("hunter2"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
