@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::config::{Config, ConfigKey};
 use super::server::{CallError, Server};
+use crate::api::Reason;
 use crate::rollout::{Decision, Event};
 use crate::targets::{self, Kind, Lookup, Object, Patch};
 
@@ -48,7 +49,7 @@ pub(super) struct Job {
     pub finalizer: Option<Patch>,
     /// Whether that patch removes the finalizer.
     pub releases: bool,
-    /// Those of a decision that stores no status. The others wait with its `Tidings`.
+    /// Those that do not depend on a status write. The others wait with its `Tidings`.
     pub events: Vec<Event>,
 }
 
@@ -62,6 +63,15 @@ pub(super) struct Report {
     pub replies: Vec<(&'static Kind, Object)>,
     /// The events whose cause has landed.
     pub events: Vec<Event>,
+}
+
+/// Whether `event` is decided again until the route is written, whatever status says.
+pub(super) fn tells_of_route(event: &Event) -> bool {
+    use Reason::{EntryRemoved, EntryRestored, TagRemoved, TrafficRestored};
+    matches!(
+        event.reason,
+        TrafficRestored | EntryRemoved | EntryRestored | TagRemoved
+    )
 }
 
 impl Job {
@@ -85,16 +95,15 @@ impl Job {
             };
         }
         let changed = next.filter(|next| config.status.as_ref() != Ok(next));
+        let is_own = |event: &&Event| {
+            changed.is_none() || (decision.route.is_some() && tells_of_route(event))
+        };
         let mut job = Self {
             urgent: decision.urgent,
             status: changed.map(|status| config.with_status(status)),
             finalizer: decision.released.then(|| config.with_finalizer(false)),
             releases: decision.released,
-            events: if changed.is_none() {
-                decision.events.clone()
-            } else {
-                Vec::new()
-            },
+            events: decision.events.iter().filter(is_own).cloned().collect(),
             ..Self::default()
         };
         if let Some(query) = config.query()
@@ -151,12 +160,13 @@ impl Job {
             urgent: self.urgent,
             releases: self.releases,
         };
+        let has_route = self.route.is_some();
         let routed = self.route.iter().flatten();
         let written = routed.chain(&self.status).filter(|_| self.urgent);
         let written: Vec<_> = written.map(|it| (it.kind, it.name.clone())).collect();
         let (status, route) = sender.status_then_route(self.status, self.route).await;
         let fenced = status.as_ref().is_none_or(Sent::landed);
-        if route.as_ref().is_none_or(Sent::landed) {
+        if !has_route || route.as_ref().is_some_and(Sent::landed) {
             report.events = self.events;
         }
         let version = status.as_ref().and_then(Sent::resource_version);

@@ -12,7 +12,7 @@ use super::retries::Retries;
 use super::tidings::Untold;
 use crate::analysis::Metrics;
 use crate::api::{CanaryConfigStatus, InvalidSpec, Reason};
-use crate::rollout::{self, Decision, Input, Sighting};
+use crate::rollout::{self, Decision, Denial, Input, Sighting};
 
 /// What is remembered of a config beside its status. A restart loses it, and nothing else.
 #[derive(Default)]
@@ -52,9 +52,12 @@ impl Memory {
             mut target,
             gives_way_to,
         } = sight;
-        if let Sighting::Found(target) = &mut target
-            && let Some(refusal) = self.retries.route_refusal()
-        {
+        let writable = match &mut target {
+            Sighting::Found(target) => Some(target),
+            Sighting::Forbidden(Denial::Part(target)) => Some(&mut **target),
+            _ => None,
+        };
+        if let Some((target, refusal)) = writable.zip(self.retries.route_refusal()) {
             target.unconfirmed = Some(refusal);
         }
         self.evidence.take_if(|evidence| !evidence.is_for(config));

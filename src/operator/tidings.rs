@@ -2,13 +2,14 @@
 //! transition is not decided again, so what is not told of it then is never told.
 
 use super::config::{Config, ConfigKey};
+use super::job::tells_of_route;
 use super::notify::Notice;
 use super::server::CallError;
 use super::telemetry::Outcome;
 use crate::api::{CanaryConfigStatus, Time};
 use crate::rollout::{Decision, Event};
 
-/// Retries of one write, any of which may yet be stored. Older ones are given up.
+/// Tries of one write, any of which may have been stored: the first, and the last few.
 const MOST_IN_DOUBT: usize = 4;
 
 pub(super) struct Tidings {
@@ -26,13 +27,16 @@ impl Tidings {
     /// None if `decision` stores nothing, or has nothing to tell.
     pub fn of(key: &ConfigKey, config: &Config, decision: Decision, now: Time) -> Option<Self> {
         let outcomes = Outcome::of(config.status.as_ref().ok()?, &decision, now);
-        if decision.events.is_empty() && outcomes.is_empty() {
+        let notices = Notice::all(key, config, &decision, now);
+        let mut events = decision.events;
+        events.retain(|event| decision.route.is_none() || !tells_of_route(event));
+        if events.is_empty() && outcomes.is_empty() {
             return None;
         }
         Some(Self {
-            notices: Notice::all(key, config, &decision, now),
+            notices,
             outcomes,
-            events: decision.events,
+            events,
             status: decision.status?,
             version: config.resource_version.clone(),
             flight: Some(decision.urgent),
@@ -47,7 +51,11 @@ pub(super) struct Untold(Vec<Tidings>);
 impl Untold {
     pub fn keep(&mut self, tidings: Tidings) {
         if self.0.len() > MOST_IN_DOUBT {
-            self.take(|it| it.flight.is_none());
+            // A server that stores a write and goes down before its reply refuses all the later ones.
+            let mut in_doubt = (0..self.0.len()).filter(|index| self.0[*index].flight.is_none());
+            if let Some(second) = in_doubt.nth(1) {
+                self.0.remove(second);
+            }
         }
         self.0.reserve_exact(1);
         self.0.push(tidings);

@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 
-use crate::background::answers;
+use crate::background::{answers, http};
 use crate::cluster::use_kubeconfig;
 use crate::{Port, Process, Scratch, Signal, eventually};
 
@@ -107,6 +107,12 @@ impl Operator {
     /// The base URL of `/healthz`, `/readyz` and `/metrics`.
     pub fn url(&self) -> String {
         format!("http://{}", self.port)
+    }
+
+    /// Its `/metrics` page.
+    pub async fn metrics(&self) -> Result<String> {
+        let reply = http().get(self.url() + "/metrics").send().await?;
+        Ok(reply.error_for_status()?.text().await?)
     }
 
     pub fn process(&self) -> &Process {

@@ -18,11 +18,6 @@ fn http() -> Result<reqwest::Client> {
     Ok(reqwest::Client::builder().no_proxy().build()?)
 }
 
-async fn page(serin: &Operator) -> Result<String> {
-    let reply = http()?.get(serin.url() + "/metrics").send().await?;
-    Ok(reply.error_for_status()?.text().await?)
-}
-
 /// A Prometheus that scrapes the operator itself and runs the alert rules. It does not start if a
 /// rule or a template is malformed.
 struct Monitor {
@@ -154,7 +149,7 @@ async fn gives_every_panel_data_and_raises_every_alert_for_its_own_cause() -> Re
     let leader = replica().await?;
     eventually(
         "a leader",
-        || page(&leader),
+        || leader.metrics(),
         |it| it.contains("\nserin_leader 1"),
     )
     .await?;
@@ -239,7 +234,7 @@ async fn has_the_same_series_after_a_config_is_created_rolled_out_and_deleted() 
     let scene = Scene::new("series").await?;
     let (serin, service) = tokio::try_join!(scene.operator().start(), scene.service("shop"))?;
     let series = || async {
-        let page = page(&serin).await?;
+        let page = serin.metrics().await?;
         let samples = page.lines().filter(|line| !line.starts_with('#'));
         let names = samples.filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned()));
         Ok(names.collect::<BTreeSet<_>>())
@@ -257,6 +252,6 @@ async fn has_the_same_series_after_a_config_is_created_rolled_out_and_deleted() 
     eventually("its series to go", series, |now| *now == before).await?;
     let counted = r#"serin_verdicts_total{phase="Aborted",reason="ConfigDeleted"} 1"#;
     // The watch can show the deletion before the reply to the write that is counted.
-    eventually(counted, || page(&serin), |page| page.contains(counted)).await?;
+    eventually(counted, || serin.metrics(), |page| page.contains(counted)).await?;
     Ok(())
 }

@@ -94,11 +94,7 @@ async fn tells_of_each_milestone_without_waiting_and_flushes_at_sigterm() -> Res
     let failed = (shop.config).expect_end("shop-00003", "Failed", "FailureRateExceeded");
     let failed = failed.await?;
 
-    let metrics = || async {
-        let http = reqwest::Client::builder().no_proxy().build()?;
-        let reply = http.get(shop.serin.url() + "/metrics").send().await?;
-        Ok(reply.text().await?)
-    };
+    let metrics = || shop.serin.metrics();
     let counted = [
         r#"serin_notifications_total{destination="slack",result="sent"} 5"#,
         r#"serin_notifications_total{destination="events",result="sent"} 5"#,
@@ -184,6 +180,15 @@ async fn tells_of_a_rollback_although_the_replies_to_its_writes_are_lost() -> Re
     };
     let expected = ["dev.serin.rollout.started", "dev.serin.rollout.rolled-back"];
     eventually("both notifications", told, |types| *types == expected).await?;
+    let once = r#"serin_verdicts_total{phase="Failed",reason="FailureRateExceeded"} 1"#;
+    assert!(shop.serin.metrics().await?.lines().any(|line| line == once));
+    let events = shop.config.events().await?.into_iter();
+    assert_eq!(
+        events
+            .filter(|it| it["reason"] == "ShiftingTraffic")
+            .count(),
+        1
+    );
     Ok(())
 }
 

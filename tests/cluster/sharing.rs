@@ -32,11 +32,7 @@ impl Installation {
 
     /// Waits until its metrics name no config. Until then it may act on labels that are out of date.
     async fn wait_until_it_serves_none(&self) -> Result<()> {
-        let http = reqwest::Client::builder().no_proxy().build()?;
-        let page = || async {
-            let reply = http.get(self.serin.url() + "/metrics").send().await?;
-            Ok(reply.error_for_status()?.text().await?)
-        };
+        let page = || self.serin.metrics();
         let has_none = |page: &String| !page.contains("serin_config_status{");
         eventually("it to serve no config", page, has_none).await?;
         Ok(())

@@ -120,13 +120,18 @@ async fn keeps_the_finalizer_when_the_route_fails() {
 
 #[tokio::test]
 async fn announces_a_route_only_once_it_is_written() {
-    for (answer, announced) in [(OK, 1), (Answer::Code(400), 0)] {
+    let (conflict, throttled) = (Answer::Code(409), Answer::Code(429));
+    for (status, route, announced) in [
+        (OK, OK, 1),
+        (throttled, OK, 1),
+        (OK, conflict, 0),
+        (conflict, OK, 0),
+    ] {
         let job = Job {
-            status: None,
             events: vec![event("undone")],
             ..step(true)
         };
-        assert_eq!(run(job, OK, answer).await.1.events.len(), announced);
+        assert_eq!(run(job, status, route).await.1.events.len(), announced);
     }
 }
 

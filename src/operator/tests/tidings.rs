@@ -4,11 +4,13 @@ use chrono::Utc;
 use serde_json::Value;
 
 use super::{config, event, key};
-use crate::api::CanaryConfigStatus;
+use crate::api::{CanaryConfigStatus, Reason};
 use crate::operator::config::Config;
+use crate::operator::job::Job;
 use crate::operator::server::CallError;
 use crate::operator::tidings::{Tidings, Untold};
-use crate::rollout::Decision;
+use crate::rollout::{Decision, Event};
+use crate::targets::Cache;
 
 fn status(message: &str) -> CanaryConfigStatus {
     CanaryConfigStatus {
@@ -74,6 +76,40 @@ fn of_the_tries_whose_replies_were_lost_the_one_that_was_stored_is_told_once() {
     let config = stored("2", "second");
     assert_eq!(told(untold.shown_by(&config, false)).unwrap(), "second");
     assert_eq!(told(untold.shown_by(&config, false)), None);
+}
+
+#[test]
+fn the_first_try_and_the_last_are_remembered_through_a_long_outage() {
+    for landed in ["0", "99"] {
+        let mut untold = Untold::default();
+        for attempt in 0..100 {
+            write(&mut untold, "1", &attempt.to_string(), false);
+            lose_reply(&mut untold);
+        }
+        assert_eq!(
+            told(untold.shown_by(&stored("2", landed), false)).unwrap(),
+            landed
+        );
+    }
+}
+
+#[test]
+fn an_event_about_the_route_goes_with_the_route_and_no_other_does() {
+    let undone = Event {
+        reason: Reason::TrafficRestored,
+        ..event("undone")
+    };
+    let decision = Decision {
+        status: Some(status("step")),
+        route: Some(Default::default()),
+        events: vec![undone.clone(), event("step")],
+        ..Decision::default()
+    };
+    let (config, cache) = (stored("1", ""), Cache::new(true));
+    let job = Job::new(&config, &decision, &cache.lookup(&"shop".into()), None);
+    assert_eq!(job.events, [undone]);
+    let tidings = Tidings::of(&key("shop"), &config, decision, Utc::now());
+    assert_eq!(tidings.unwrap().events, [event("step")]);
 }
 
 #[test]
