@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_TOKEN_LENGTH: usize = 128;
+/// A rollout's id is this many bytes, in hexadecimal.
+pub(crate) const ROLLOUT_ID_BYTES: usize = 4;
 
 /// What a person can ask of a rollout.
 #[derive(JsonSchema, Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,5 +74,13 @@ impl Control {
     /// The only rollout that it can affect.
     pub fn rollout_id(&self) -> &str {
         self.token.split_once('/').map_or(&self.token, |(id, _)| id)
+    }
+
+    /// Whether it could be for any rollout at all. One that names an earlier rollout is no mistake,
+    /// since annotations stay.
+    pub(crate) fn names_a_rollout(&self) -> bool {
+        let id = self.rollout_id();
+        id.len() == 2 * ROLLOUT_ID_BYTES
+            && id.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
     }
 }

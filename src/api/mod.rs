@@ -16,6 +16,7 @@ mod template;
 mod tests;
 mod validate;
 
+pub(crate) use control::ROLLOUT_ID_BYTES;
 pub use control::{Control, Verb};
 pub use crd::crd;
 pub use duration::{DurationError, DurationText, format_duration, parse_duration};

@@ -22,11 +22,16 @@ impl Machine<'_> {
                 .as_ref()
                 .map(|run| &run.record)
                 .or(self.draft.last_record());
-            if !record.is_some_and(|record| is_new_for(control, record)) {
+            let history = &self.draft.status.history;
+            let Some(record) = record.filter(|record| is_new(control, record, history)) else {
                 continue;
-            }
-            let verb = control.verb;
+            };
+            let (verb, id) = (control.verb, record.rollout_id.clone());
             let result = match (&mut run, held_back_by) {
+                _ if control.rollout_id() != id => Err(format!(
+                    "the annotation {} must hold the rollout's id, {id}",
+                    verb.annotation()
+                )),
                 // Which was asked last is not known, so the careful one wins.
                 (_, Some(careful)) if verb == Verb::Promote => {
                     Err(format!("`serin {careful}` was asked for as well"))
@@ -246,10 +251,13 @@ impl Machine<'_> {
     }
 }
 
-fn is_new_for(control: &Control, record: &RolloutRecord) -> bool {
+/// Whether `control` has yet to be answered, in `record`.
+fn is_new(control: &Control, record: &RolloutRecord, history: &[RolloutRecord]) -> bool {
     let answers =
         |answer: &ControlRecord| answer.verb == control.verb && answer.token == control.token;
-    control.rollout_id() == record.rollout_id && !record.controls.iter().any(answers)
+    let has_answer = |record: &RolloutRecord| record.controls.iter().any(answers);
+    let is_mistake = || !control.names_a_rollout() && !history.iter().any(has_answer);
+    !has_answer(record) && (control.rollout_id() == record.rollout_id || is_mistake())
 }
 
 fn add_answer(answers: &mut Vec<ControlRecord>, answer: ControlRecord) {

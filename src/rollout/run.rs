@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 
 use super::draft::Draft;
 use crate::api::{
-    CanaryConfigStatus, Gate, Phase, Plan, Progress, Reason, RolloutRecord, Stage, StepOutcome,
-    StepRecord, Time,
+    CanaryConfigStatus, Gate, Phase, Plan, Progress, ROLLOUT_ID_BYTES, Reason, RolloutRecord,
+    Stage, StepOutcome, StepRecord, Time,
 };
 use crate::traffic::{Percent, RevisionName};
 
@@ -186,7 +186,7 @@ pub(super) fn new_record(
     let stable_name = stable.map_or("", RevisionName::as_str);
     let digest = Sha256::digest(format!("{target_uid}/{stable_name}/{canary}/{attempt}"));
     RolloutRecord {
-        rollout_id: digest[..4]
+        rollout_id: digest[..ROLLOUT_ID_BYTES]
             .iter()
             .map(|byte| format!("{byte:02x}"))
             .collect(),

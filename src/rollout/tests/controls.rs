@@ -1,6 +1,7 @@
 //! Steering a rollout without editing its spec.
 
 use super::*;
+use crate::api::Control;
 
 fn gated() -> World {
     let steps = json!([{"weight": 10, "approval": true}, {"weight": 50, "approval": true}]);
@@ -39,6 +40,36 @@ fn one_approval_opens_one_gate_even_if_an_older_copy_arrives() {
         .iter()
         .filter(|event| event.milestone == Some(Milestone::AwaitingApproval));
     assert_eq!(asked.count(), 2);
+}
+
+#[test]
+fn an_annotation_that_names_no_rollout_is_refused_once_and_an_old_one_is_passed_over() {
+    let mut world = gated();
+    let id = world.status.rollout_id.clone().unwrap();
+    world.controls = vec![
+        Control::new(Verb::Abort, "true"),
+        Control::new(Verb::Approve, "0123abcd/1"),
+    ];
+    world.run_for(120);
+    world.expect(Phase::Paused, Reason::AwaitingApproval, "v1=90 v2=10");
+
+    world.set_failure_percent("v2", 100);
+    world.run_for(60);
+    world.ask(Verb::Retry);
+    world.run_for(60);
+
+    assert_ne!(world.status.rollout_id.as_ref(), Some(&id));
+    let refusals = world
+        .events
+        .iter()
+        .filter(|event| event.reason == Reason::ControlRefused);
+    let expected = format!(
+        "`serin abort` was refused: the annotation serin.dev/abort must hold the rollout's id, {id}"
+    );
+    assert_eq!(
+        Vec::from_iter(refusals.map(|event| &event.message)),
+        [&expected]
+    );
 }
 
 #[test]
