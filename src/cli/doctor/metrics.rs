@@ -66,7 +66,7 @@ fn from_status(patient: &Patient, preset: Option<&String>, setup: &str) -> Findi
         }
         (None, _) => Grade::Unknown.of(
             CHECK,
-            "the operator has read no request counts yet; it does so only in a rollout",
+            "status has no request counts; the operator reads them only while a canary has traffic",
         ),
         (Some(preset), Some(_)) => {
             let message =

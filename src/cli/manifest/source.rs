@@ -27,7 +27,22 @@ impl Source {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(Failure(format!(
                 "cannot read {name}: {error}; split it into several files"
             ))),
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => Err(Failure(format!(
+                "{name} is a folder; -f takes files, such as those of {}/*.yaml",
+                name.trim_end_matches('/')
+            ))),
             Err(error) => Err(Failure(format!("cannot read {name}: {error}"))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_answered_with_how_to_name_its_files() {
+        let Failure(error) = Source::read(Path::new("examples/")).err().unwrap();
+        assert!(error.ends_with("those of examples/*.yaml"), "{error}");
     }
 }

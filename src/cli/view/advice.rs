@@ -93,6 +93,10 @@ pub(super) fn advice(config: &CanaryConfig, invocation: &Invocation) -> Vec<Advi
             | Reason::UnsupportedTarget
             | Reason::PermissionDenied,
         ) => vec![doctor()],
+        // A revision that cannot serve is refused promotion.
+        (Phase::Failed, Reason::CanaryUnhealthy) => {
+            vec![serin("retry", "try it again, once it can serve")]
+        }
         (Phase::Failed | Phase::Aborted, _) | (Phase::Idle, Reason::TrafficOverridden) => {
             vec![serin("retry", "try the same revision again"), promote()]
         }

@@ -131,6 +131,14 @@ fn every_wait_for_a_person_names_the_command_that_ends_it() {
 }
 
 #[test]
+fn a_canary_that_cannot_serve_is_not_offered_promotion() {
+    let status = json!({"phase": "Failed", "reason": "CanaryUnhealthy"});
+    let advice = detail(json!({}), status).advice;
+    let commands = Vec::from_iter(advice.iter().map(|advice| &advice.command));
+    assert_eq!(commands, ["serin retry checkout -n shop"]);
+}
+
+#[test]
 fn a_suggested_command_reaches_the_same_cluster() {
     let flags = [("--context", Some("ann's prod")), ("--kubeconfig", None)];
     let invocation = Invocation::new("kubectl serin", &flags);

@@ -179,7 +179,8 @@ impl Rollouts<'_> {
         match version {
             Ok(config) => {
                 let status = Option::<Status>::deserialize(&config.data["status"])?;
-                if let Some(status) = status.filter(|status| *status != self.status) {
+                let is_news = |status: &Status| !status.phase.is_empty() && *status != self.status;
+                if let Some(status) = status.filter(is_news) {
                     self.stage.say(&status);
                     self.status = status;
                 }
