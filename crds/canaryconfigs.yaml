@@ -844,6 +844,12 @@ spec:
                         description: When it was decided.
                         format: date-time
                         type: string
+                      contestedFrom:
+                        description: >-
+                          The target's generation when this was first written to a target that a
+                          controller owns.
+                        format: int64
+                        type: integer
                       message:
                         description: Its message.
                         type: string
@@ -885,6 +891,11 @@ spec:
                     - phase
                     - reason
                     type: object
+                  frozenBy:
+                    description: >-
+                      A tag that has kept the platform from carrying out any change since before the
+                      canary's first share.
+                    type: string
                   fullScale:
                     description: The replicas that carry the whole traffic, with spec.warmUp.
                     format: int64
@@ -1517,6 +1528,9 @@ spec:
                     - openedAt
                     - stepOpenedAt
                     type: object
+                  mayHaveServed:
+                    description: Whether requests may have reached the canary.
+                    type: boolean
                   refreshAt:
                     description: When status is next written if nothing happens.
                     format: date-time

@@ -87,6 +87,12 @@ pub struct Progress {
     /// Whether stable could not serve when its health was last known.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stable_is_down: bool,
+    /// Whether requests may have reached the canary.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_served: bool,
+    /// A tag that has kept the platform from carrying out any change since before the canary's first share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen_by: Option<Tag>,
     /// The replicas that carry the whole traffic, with spec.warmUp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_scale: Option<u32>,
@@ -156,4 +162,7 @@ pub struct Ending {
     /// Tags that the platform could not route, and that were removed to let the rollback land.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed_tags: Vec<Tag>,
+    /// The target's generation when this was first written to a target that a controller owns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contested_from: Option<i64>,
 }

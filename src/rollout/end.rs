@@ -105,6 +105,10 @@ impl Machine<'_> {
             );
             return self.begin_rollback(run, Phase::Aborted, Reason::InvalidSpec, message);
         }
+        if self.owner().is_some() {
+            self.show_actual_weight(run);
+            return self.draft.report_invalid(invalid);
+        }
         self.guard(&run.stable, &run.stable, Some(&run.canary));
         let limit = run.progress.share.min(self.actual_share(&run.canary));
         if self.traffic.share(&run.canary) != limit && self.target.can_serve(&run.stable) {
@@ -169,6 +173,7 @@ impl Machine<'_> {
             provisional: false,
             watching_since: None,
             removed_tags: Vec::new(),
+            contested_from: None,
         });
     }
 
@@ -203,9 +208,7 @@ impl Machine<'_> {
         let has_it_all = run.progress.weight == Percent::ALL && run.step_started_at().is_some();
         let is_written = self.is_written() && self.target.can_serve(&canary);
         if is_written && (self.is_confirmed() || (is_overdue && has_it_all)) {
-            self.held.previous_stable = Some(stable);
-            self.held.inherited.retain(|share| share.revision != canary);
-            self.draft.status.stable_revision = Some(canary);
+            self.crown(run);
             self.draft
                 .conclude(run, ending.phase, ending.reason, ending.message);
         } else if is_overdue {
@@ -221,6 +224,13 @@ impl Machine<'_> {
             self.draft
                 .report(Phase::Progressing, Reason::ShiftingTraffic, message);
         }
+    }
+
+    /// Makes the canary stable.
+    pub(super) fn crown(&mut self, run: &Run) {
+        self.held.previous_stable = Some(run.stable.clone());
+        self.held.inherited.retain(|it| it.revision != run.canary);
+        self.draft.status.stable_revision = Some(run.canary.clone());
     }
 
     pub(super) fn roll_back(&mut self, run: &mut Run) {
@@ -252,7 +262,8 @@ impl Machine<'_> {
         self.guard(&stable, &stable, Some(&canary));
         let had_share =
             run.progress.share.max(run.progress.known_share) > Percent::NONE || has_served;
-        if had_share {
+        // A route that was frozen before the canary had a share has nothing to take back.
+        if had_share && run.progress.frozen_by.is_none() {
             self.remove_unroutable_tags(run);
         }
         self.edit_traffic(|traffic| traffic.retired(&canary, &stable, run.progress.tag.as_ref()));

@@ -12,7 +12,8 @@ use crate::traffic::{Percent, Traffic};
 /// The target as status remembers it, if a running rollout had given its canary traffic.
 pub(super) fn last_seen(status: &CanaryConfigStatus, impairment: Impairment) -> Option<Target> {
     let weight = status.canary_weight;
-    if status.progress.is_none() || weight == Percent::NONE {
+    let stable_is_down = status.progress.as_ref()?.stable_is_down;
+    if weight == Percent::NONE {
         return None;
     }
     let (stable, canary) = (
@@ -21,7 +22,8 @@ pub(super) fn last_seen(status: &CanaryConfigStatus, impairment: Impairment) -> 
     );
     let traffic = Traffic::default().pinned(stable);
     let traffic = traffic.split(stable, canary, weight, None).ok()?;
-    let revisions = [stable, canary].map(|name| Revision::new(name.clone(), Health::Ready));
+    let revisions = [(stable, stable_is_down), (canary, false)]
+        .map(|(name, is_down)| Revision::new(name.clone(), Health::assumed(is_down)));
     let uid = &status.target.as_ref()?.uid;
     Some(Target {
         impairment: Some(impairment),
@@ -58,17 +60,23 @@ impl Machine<'_> {
         impairment: &Impairment,
         judgement: Option<&Judgement>,
     ) {
-        if !self.is_unseen {
+        let mut detail = impairment.message.clone();
+        if impairment.owner.is_some() {
+            self.show_actual_weight(run);
+            let share = self.actual_share(&run.canary);
+            detail += &format!("; {} has {share} of the traffic", run.canary);
+        } else if !self.is_unseen {
             self.keep_split(run);
         }
-        let mut detail = impairment.message.clone();
         if let Some(judgement) = judgement
             && *self.draft.input.metrics != Metrics::Unread
         {
             detail += &format!("; {}", judgement.explanation);
         }
-        match self.pause(run, plan) {
-            Some((_, pause)) => {
+        let is_at_gate = run.progress.stage == Stage::Measuring && self.awaits_approval(run, plan);
+        let pause = self.pause(run, plan).map(|(_, pause)| pause);
+        match pause.or_else(|| is_at_gate.then(|| "waiting for `serin approve`".to_owned())) {
+            Some(pause) => {
                 let message = format!("{}: {detail}. Also: {pause}", run.position(plan));
                 self.draft.report(Phase::Paused, impairment.reason, message);
             }

@@ -85,11 +85,17 @@ pub struct Impairment {
     pub reason: Reason,
     /// The cause, and how to mend it.
     pub message: String,
+    /// The controller that owns the target and may undo any write, as in "App mall".
+    pub owner: Option<String>,
 }
 
 impl Impairment {
     pub fn new(reason: Reason, message: String) -> Self {
-        Self { reason, message }
+        Self {
+            reason,
+            message,
+            owner: None,
+        }
     }
 }
 
@@ -216,6 +222,16 @@ pub enum Health {
     /// Nothing is behind it: worth waiting for before it has traffic, and a failure afterwards.
     Empty(String),
     Failed(String),
+}
+
+impl Health {
+    /// Of a revision that cannot be read: nothing new is known for it or against it.
+    pub(crate) fn assumed(was_down: bool) -> Self {
+        match was_down {
+            true => Self::Empty("it could not when its health was last known".to_owned()),
+            false => Self::Ready,
+        }
+    }
 }
 
 /// What a hook said.

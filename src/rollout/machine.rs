@@ -51,7 +51,10 @@ impl<'a> Machine<'a> {
         let run = Run::take(&mut self.draft.status);
         let run = self.take_controls(run);
         if run.is_none_or(|run| self.advance(run)) {
-            if let Some(Impairment { reason, message }) = &self.target.impairment {
+            if let Some(Impairment {
+                reason, message, ..
+            }) = &self.target.impairment
+            {
                 self.draft.report(Phase::Pending, *reason, message.clone());
             } else if let Some(next) = self.rest()
                 && self.advance(next)
@@ -86,6 +89,7 @@ impl<'a> Machine<'a> {
             step.started_at = step.started_at.map(|start| start.min(latest_start));
         }
         let judgement = self.judge(&mut run);
+        self.notice_freeze(&mut run);
         self.end_if_due(&mut run, judgement.as_ref());
         if !run.is_over() && run.progress.ending.is_none() {
             match self.draft.input.plan {
@@ -94,10 +98,10 @@ impl<'a> Machine<'a> {
             }
         }
         if !run.is_over() && run.progress.stage == Stage::Promoting {
-            self.promote(&mut run);
+            self.end_unless_undone(&mut run, Self::promote);
         }
         if !run.is_over() && run.progress.stage == Stage::RollingBack {
-            self.roll_back(&mut run);
+            self.end_unless_undone(&mut run, Self::roll_back);
         }
         let over = run.is_over();
         run.put_back(&mut self.draft);

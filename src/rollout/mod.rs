@@ -22,6 +22,7 @@ mod hooks;
 mod impaired;
 mod input;
 mod machine;
+mod owned;
 mod publish;
 mod rest;
 mod run;
@@ -55,17 +56,19 @@ pub fn decide(input: &Input<'_>) -> Decision {
         Sighting::Conflict(message) => (Reason::TargetConflict, message),
     };
     // A permission can be granted again, and until then the finalizer is what keeps a canary from
-    // being left with traffic.
+    // being left with traffic, or a revision with a raised scale.
     let owes_traffic = reason == Reason::PermissionDenied && draft.status.progress.is_some();
-    draft.decision.released = input.deleted_at.is_some() && !owes_traffic;
+    let owed_scales = draft.leave_scales(reason);
+    draft.decision.released = input.deleted_at.is_some() && !owes_traffic && owed_scales.is_none();
     draft.call_after_hooks();
     let is_held = matches!(reason, Reason::UnsupportedTarget | Reason::PermissionDenied);
     let remembered = is_held
         .then(|| impaired::last_seen(&draft.status, Impairment::new(reason, message.clone())));
-    match (input.plan, remembered.flatten()) {
-        (Ok(plan), Some(target)) => return impaired::decide_unseen(draft, &target, plan),
-        (Ok(_), None) => draft.report(Phase::Pending, reason, message.clone()),
-        (Err(invalid), _) => draft.report_invalid(invalid),
+    match (input.plan, remembered.flatten(), owed_scales) {
+        (Ok(plan), Some(target), _) => return impaired::decide_unseen(draft, &target, plan),
+        (_, _, Some(owed)) => draft.report(Phase::Pending, reason, format!("{owed}: {message}")),
+        (Ok(_), None, None) => draft.report(Phase::Pending, reason, message.clone()),
+        (Err(invalid), _, None) => draft.report_invalid(invalid),
     }
     draft.publish()
 }

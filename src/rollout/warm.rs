@@ -1,9 +1,10 @@
 //! `spec.warmUp`: capacity comes before traffic.
 
+use super::draft::Draft;
 use super::machine::Machine;
 use super::run::Run;
 use super::{Revision, Sighting};
-use crate::api::{Capacity, HeldScale, Plan, Replicas};
+use crate::api::{Capacity, HeldScale, Plan, Reason, Replicas};
 use crate::traffic::Percent;
 
 impl Machine<'_> {
@@ -106,5 +107,36 @@ impl Machine<'_> {
             }
             is_raised
         });
+    }
+}
+
+impl Draft<'_> {
+    /// Deals with the scales that a deleted config holds on a target that is out of sight for
+    /// `reason`. Returns what the deletion waits for, as a clause, if it must wait.
+    pub(super) fn leave_scales(&mut self, reason: Reason) -> Option<String> {
+        let held = &self.status.target.as_ref()?.held_scales;
+        if self.input.deleted_at.is_none() || held.is_empty() {
+            return None;
+        }
+        let originals = held.iter().map(|it| (it.revision.clone(), it.original));
+        match reason {
+            // It may stay so for good, but its revisions can be written, before the finalizer goes.
+            Reason::UnsupportedTarget => {
+                self.decision.min_scales.extend(originals);
+                None
+            }
+            Reason::PermissionDenied => {
+                let each = originals.map(|(revision, original)| match original {
+                    Some(scale) => format!("{revision} (to {scale})"),
+                    None => format!("{revision} (to none)"),
+                });
+                Some(format!(
+                    "the deletion waits to restore the minimum scale of {}. Mend the cause, or do \
+                     that by hand and remove the finalizer",
+                    Vec::from_iter(each).join(", ")
+                ))
+            }
+            _ => None,
+        }
     }
 }

@@ -95,10 +95,7 @@ impl<'a> Query<'a> {
 
     /// The health of a revision that cannot be read: nothing new is known against it.
     fn assumed_health(&self, name: &RevisionName) -> Health {
-        match self.stable_is_down && self.stable == Some(name) {
-            true => Health::Empty("it could not when its health was last known".to_owned()),
-            false => Health::Ready,
-        }
+        Health::assumed(self.stable_is_down && self.stable == Some(name))
     }
 }
 

@@ -155,3 +155,41 @@ fn a_service_that_gains_a_controller_is_refused_only_once_its_rollout_has_ended(
         Sighting::Unsupported(_)
     ));
 }
+
+#[test]
+fn an_owner_is_known_whether_or_not_revisions_can_be_read() {
+    let mut cluster = Cluster::knative();
+    cluster.objects[0].1[0]["metadata"]["ownerReferences"] =
+        json!([{"kind": "App", "name": "mall", "controller": true}]);
+    let impairment = cluster.without("Revision").impairment.unwrap();
+    assert_eq!(impairment.owner.as_deref(), Some("App mall"));
+    assert!(impairment.message.contains("App mall") && impairment.message.contains("revisions"));
+
+    // A deletion must not take it that minimum scales can be restored.
+    cluster.stage = None;
+    let seen = cluster.ask(Some("Revision"), observe);
+    assert!(matches!(seen, Sighting::Forbidden(Denial::Whole(_))));
+}
+
+#[test]
+fn a_stable_that_was_down_stays_so_until_a_ready_route_names_it() {
+    let mut cluster = Cluster::knative();
+    cluster.stable_is_down = true;
+    cluster.objects[0].1[0]["status"]["conditions"] = json!([{
+        "type": "RoutesReady", "status": "False", "reason": "RevisionMissing",
+        "message": "Revision \"v2\" failed to become ready.",
+    }]);
+    assert_eq!(serving(&cluster.without("Revision")), [false, false]);
+
+    let mut serving_when_routed = |traffic: Value| {
+        let service = &mut cluster.objects[0].1[0];
+        let ready = json!([{"type": "RoutesReady", "status": "True"}]);
+        service["status"] = json!({"conditions": ready, "traffic": traffic});
+        service["spec"]["traffic"] = traffic;
+        serving(&cluster.without("Revision"))
+    };
+    let only_canary = json!([{"revisionName": "v2", "percent": 100}]);
+    assert_eq!(serving_when_routed(only_canary), [false, true]);
+    let both = revisions()[0]["spec"]["traffic"].clone();
+    assert_eq!(serving_when_routed(both), [true, true]);
+}

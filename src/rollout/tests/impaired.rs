@@ -139,3 +139,65 @@ fn it_remembers_for_later_that_stable_could_not_serve() {
     world.set_health("v1", Health::Ready);
     assert!(!was_down(&mut world));
 }
+
+#[test]
+fn a_wait_for_approval_outlasts_the_bound() {
+    for access in [Access::Partial, Access::Forbidden, Access::Unsupported] {
+        let mut world = World::at_weight(json!({"steps": [{"weight": 30, "approval": true}]}), 30);
+        world.run_until(|world| world.status.phase == Some(Phase::Paused));
+        world.access = access;
+        world.run_for(3_600);
+        assert_eq!(world.status.phase, Some(Phase::Paused));
+        world.expect_message("serin approve");
+        world.access = Access::Full;
+        world.expect(Phase::Paused, Reason::AwaitingApproval, "v1=70 v2=30");
+    }
+}
+
+#[test]
+fn a_wait_for_stable_outlasts_the_bound() {
+    for (access, reason) in LOST {
+        let mut world = World::at_weight(json!({}), 30);
+        world.crash("v1");
+        world.reconcile();
+        world.access = access;
+        world.run_for(3_600);
+        world.expect(Phase::Paused, reason, "v1=70 v2=30");
+        world.access = Access::Full;
+        world.expect(Phase::Paused, Reason::StableUnavailable, "v1=70 v2=30");
+    }
+}
+
+fn deleted_while_warm(access: Access) -> World {
+    let mut world = at_30(access, json!({"warmUp": true}));
+    assert_eq!(scales(&world), [Some(1), Some(1)]);
+    world.deleted_at = Some(world.now);
+    world.run_for(600);
+    world
+}
+
+fn scales(world: &World) -> Vec<Option<u32>> {
+    Vec::from_iter(world.target.revisions.iter().map(|it| it.min_scale))
+}
+
+#[test]
+fn a_deletion_waits_for_the_permission_to_restore_minimum_scales() {
+    let mut world = deleted_while_warm(Access::Partial);
+    assert!(!world.released);
+    world.expect(Phase::Pending, Reason::PermissionDenied, "v1=100");
+    world.expect_message("minimum scale of v2 (to none), v1 (to none)");
+    world.access = Access::Full;
+    world.reconcile();
+    assert_eq!((world.released, scales(&world)), (true, vec![None, None]));
+
+    let mut orphan = deleted_while_warm(Access::Partial);
+    orphan.target_exists = false;
+    orphan.reconcile();
+    assert!(orphan.released);
+}
+
+#[test]
+fn a_deletion_restores_the_minimum_scales_of_an_unsupported_target() {
+    let world = deleted_while_warm(Access::Unsupported);
+    assert_eq!((world.released, scales(&world)), (true, vec![None, None]));
+}

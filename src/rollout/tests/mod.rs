@@ -6,9 +6,11 @@ mod gates;
 mod impaired;
 mod no_metric;
 mod other_writers;
+mod owned;
 mod promises;
 mod rollbacks;
 mod rollouts;
+mod unroutable_tags;
 mod world;
 
 use serde_json::json;

@@ -219,7 +219,10 @@ impl Auditor {
         let stable = decided.stable_revision.as_ref();
         promise!(
             6,
-            matches!(world.access, Access::Full | Access::Partial),
+            matches!(
+                world.access,
+                Access::Full | Access::Partial | Access::Owned(_)
+            ),
             "{route} was written to a target that is out of sight"
         );
 
@@ -367,7 +370,8 @@ impl Auditor {
             );
             let is_frozen = target.routing == Routing::Revisions
                 && (target.unconfirmed.as_deref() == Some("RevisionMissing")
-                    || (!target.unroutable_tags.is_empty() && progress.share > Percent::NONE));
+                    || (!target.unroutable_tags.is_empty()
+                        && progress.share.min(world.live.share(canary)) > Percent::NONE));
             promise!(4, !is_frozen, "a rollback is frozen by {}", target.traffic);
         } else if !is_promoting {
             let by_hand = progress

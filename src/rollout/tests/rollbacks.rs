@@ -264,32 +264,3 @@ fn our_tag_is_taken_back_from_a_canary_that_was_left_with_the_traffic() {
         "v2=90 v3#canary=10",
     );
 }
-
-#[test]
-fn tags_that_cannot_be_routed_are_taken_off_for_a_rollback_and_nothing_else_changes() {
-    let mut world = World::declared(json!({}), &["v0", "v1", "v2"], "v0=20 v1=80");
-    world.reconcile();
-    let theirs = "v0#taken=20 v1=72 v2=8 v1#taken-too=0 v0#old=0";
-    world.someone_writes(theirs);
-    world.expect(Phase::Progressing, Reason::CollectingEvidence, theirs);
-
-    world.crash("v2");
-
-    let back = "v0=20 v1=80 v0#old=0";
-    world.expect(Phase::Failed, Reason::CanaryUnhealthy, back);
-    assert_eq!(world.live, traffic(back));
-    world.expect_message("removed the tags that the platform could not route: taken, taken-too");
-    let events = world.events_for(Reason::TagRemoved);
-    assert!(events.len() == 2 && events.iter().all(|event| event.warning));
-    assert!(events[0].message.contains("v0 at 20 % (tag taken)"));
-    world.run_for(600);
-    world.expect(Phase::Failed, Reason::CanaryUnhealthy, back);
-}
-
-#[test]
-fn a_tag_that_cannot_be_routed_stays_if_there_is_no_traffic_to_take_back() {
-    let mut world = World::declared(json!({"suspend": true}), &["v1", "v2"], "v1#taken=100");
-    world.reconcile();
-    world.control(Verb::Abort);
-    world.expect(Phase::Aborted, Reason::AbortedByUser, "v1#taken=100");
-}

@@ -38,6 +38,8 @@ pub enum Access {
     Full,
     /// It may read and write the target, but not something beside it.
     Partial,
+    /// A controller owns the target, and answers each write with this list.
+    Owned(&'static str),
     Forbidden,
     Unsupported,
 }
@@ -275,6 +277,13 @@ impl World {
                 target.impairment = Some(Impairment::new(Reason::PermissionDenied, denial));
                 Sighting::Forbidden(Denial::Part(Box::new(target)))
             }
+            Access::Owned(_) if self.status.progress.is_some() => {
+                let mut owned = Impairment::new(Reason::UnsupportedTarget, "it is owned".into());
+                owned.owner = Some("App mall".to_owned());
+                target.impairment = Some(owned);
+                Sighting::Found(target)
+            }
+            Access::Owned(_) => Sighting::Unsupported("it is owned".to_owned()),
             Access::Partial | Access::Forbidden => Sighting::Forbidden(Denial::Whole(denial)),
             Access::Unsupported => Sighting::Unsupported("it has no weights: add them".to_owned()),
         }
@@ -338,9 +347,7 @@ impl World {
 
     /// Applies all of a decision, and says whether that changed anything.
     pub fn apply(&mut self, decision: Decision) -> bool {
-        let mut changed = decision.status.is_some()
-            || decision.route.is_some()
-            || !decision.min_scales.is_empty();
+        let mut changed = decision.status.is_some() || decision.route.is_some();
         if let Some(status) = decision.status {
             self.store(status);
         }
@@ -348,9 +355,13 @@ impl World {
             self.routes.push(route.clone());
             self.target.dead_backends.clear();
             self.write(route, None);
+            if let Access::Owned(list) = self.access {
+                self.someone_writes(list);
+            }
         }
         for (revision, scale) in decision.min_scales {
-            self.revision(revision.as_str()).min_scale = scale;
+            let set = &mut self.revision(revision.as_str()).min_scale;
+            changed |= std::mem::replace(set, scale) != scale;
         }
         self.events.extend(decision.events);
         for call in decision.hook_calls {

@@ -69,6 +69,14 @@ pub(super) fn observe_service(
     let (service, revisions) = (lookup.require::<Service>(name), lookup.children(name));
     let service = service?;
     let mut impairment = None;
+    // This comes first: with an owner as well, what matters to a deletion is the permission.
+    let revisions = match revisions {
+        Ok(revisions) => service.own_revisions(revisions),
+        Err(unseen) => {
+            impairment = Some(unseen.tolerated(query)?);
+            service.assumed_revisions(query)
+        }
+    };
     if let Some(owner) = &service.controller
         && through.is_none_or(|kind| kind.name != owner.kind)
     {
@@ -77,15 +85,14 @@ pub(super) fn observe_service(
              target that instead",
             owner.kind, owner.name, owner.api_version
         ));
-        impairment = Some(refusal.tolerated(query)?);
-    }
-    let revisions = match revisions {
-        Ok(revisions) => service.own_revisions(revisions),
-        Err(unseen) => {
-            impairment = Some(unseen.tolerated(query)?);
-            service.assumed_revisions(query)
+        let mut owned = refusal.tolerated(query)?;
+        owned.owner = Some(format!("{} {}", owner.kind, owner.name));
+        if let Some(other) = impairment {
+            owned.reason = other.reason;
+            owned.message += &format!(". Also: {}", other.message);
         }
-    };
+        impairment = Some(owned);
+    }
     let mut target = service.target(name, revisions)?;
     target.impairment = impairment;
     Ok(target)

@@ -126,13 +126,18 @@ impl Service {
         let mut names = assumed_names(traffic, query);
         let latest = self.latest_ready.as_ref();
         names.extend(latest.filter(|latest| !names.contains(latest)));
+        // It names only one, so only a ready Route clears a revision.
+        let is_routed = |name: &RevisionName| {
+            self.unconfirmed.is_none() && traffic.revisions().any(|it| it == name)
+        };
         let assumed = |name: &RevisionName| {
             let blame = (self.complaint.as_ref())
                 .filter(|it| it.reason == "RevisionMissing" && quotes(it, name.as_str()));
             let health = match blame {
                 Some(blame) if blame.status == "False" => Health::Failed(blame.cause()),
                 Some(blame) => Health::Starting(blame.cause()),
-                None => Health::Ready,
+                None if is_routed(name) => Health::Ready,
+                None => query.assumed_health(name),
             };
             rollout::Revision::new(name.clone(), health)
         };

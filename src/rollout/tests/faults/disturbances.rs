@@ -116,8 +116,10 @@ impl Simulation {
             }
             99..105 => {
                 use Access::*;
-                let all = [Full, Full, Partial, Partial, Forbidden, Unsupported];
+                let owned = Owned("@latest=100");
+                let all = [Full, Full, Partial, Partial, owned, Forbidden, Unsupported];
                 world.access = *all.choose(random).unwrap();
+                self.auditor.route_was_written |= world.access == owned;
                 format!("access to the target is {:?}", world.access)
             }
             105..107 => {

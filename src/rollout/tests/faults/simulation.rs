@@ -38,8 +38,6 @@ pub struct Simulation {
     decider: Decider,
     /// Earlier copies of the target, which a lagging watch may still show.
     pub copies: Vec<Target>,
-    /// Whether the config was released without full access to its target.
-    left_unseen: bool,
     log: Vec<String>,
 }
 
@@ -71,7 +69,6 @@ impl Simulation {
             auditor: Auditor::default(),
             decider,
             copies: Vec::new(),
-            left_unseen: false,
             log,
         };
         simulation.play().map_err(|broken| {
@@ -177,7 +174,6 @@ impl Simulation {
                 ..Decision::default()
             };
         }
-        self.left_unseen |= decision.released && world.access != Access::Full;
         let wrote = world.apply(decision);
         // The operator puts the replies to its own writes into its cache.
         if wrote && fault != Fault::CrashAfterRoute {
@@ -270,8 +266,8 @@ impl Simulation {
                     .revisions
                     .iter()
                     .any(|revision| revision.min_scale.is_some());
-                // Nothing can be restored on a target that is gone, or was out of reach at a deletion.
-                let is_excused = world.target.uid != "uid-1" || self.left_unseen;
+                // Nothing can be restored on a target that is gone.
+                let is_excused = world.target.uid != "uid-1";
                 return match self.attempt(Fault::None)? {
                     true => Err("serin wrote after it had settled".to_owned()),
                     false if is_raised && !is_excused => {
