@@ -64,6 +64,26 @@ fn unobserved() -> i64 {
     -1
 }
 
+impl CanaryConfigStatus {
+    /// Without what no decision reads, which is most of a long history: of each earlier rollout,
+    /// the message and all steps but the first.
+    pub(crate) fn abridged(mut self) -> Self {
+        let earlier = self.history.len().saturating_sub(1);
+        for (index, record) in self.history.iter_mut().enumerate() {
+            // A hook that has yet to be called is given the message.
+            if index < earlier && record.hooks_due_until.is_none() {
+                record.steps.truncate(1);
+                record.message = String::new();
+            }
+            // Parsing leaves room to spare in each vector.
+            record.steps.shrink_to_fit();
+        }
+        self.history.shrink_to_fit();
+        self.conditions.shrink_to_fit();
+        self
+    }
+}
+
 impl Default for CanaryConfigStatus {
     fn default() -> Self {
         Self {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::past;
 use super::sharing::Claim;
 use crate::api::{
     CanaryConfigSpec, CanaryConfigStatus, Control, InvalidSpec, Plan, Reason, TargetRef, Time,
@@ -49,7 +50,7 @@ pub(super) struct Config {
     /// The installation that serves it. A claim lapses when the labels no longer match it.
     pub claim: Option<Box<Claim>>,
     pub plan: Result<Arc<Plan>, InvalidSpec>,
-    /// The error names the field that cannot be read.
+    /// Its earlier rollouts are abridged. The error names the field that cannot be read.
     pub status: Result<CanaryConfigStatus, String>,
     /// The target of an invalid spec, so that deletion and abort can still return its traffic.
     salvaged_target: Option<Box<TargetRef>>,
@@ -121,7 +122,7 @@ impl Watched for Config {
             deleted_at: metadata.deletion_timestamp,
             controls: Control::from_annotations(&metadata.annotations),
             plan: plan.map(Arc::new),
-            status: status.map(compact),
+            status: status.map(CanaryConfigStatus::abridged),
             salvaged_target: salvaged.flatten().map(|salvage| salvage.target_ref),
             created_at: metadata.creation_timestamp,
             name: metadata.name,
@@ -136,16 +137,6 @@ impl Watched for Config {
     }
 }
 
-/// Parsing leaves room for four records of history, and steps to spare in each.
-fn compact(mut status: CanaryConfigStatus) -> CanaryConfigStatus {
-    status.history.shrink_to_fit();
-    status.conditions.shrink_to_fit();
-    for record in &mut status.history {
-        record.steps.shrink_to_fit();
-    }
-    status
-}
-
 pub(super) fn claim(target: &TargetRef) -> String {
     format!("{}/{}/{}", target.group(), target.kind, target.name)
 }
@@ -153,6 +144,10 @@ pub(super) fn claim(target: &TargetRef) -> String {
 /// The error is a field's path, and what is wrong with it.
 fn read<T: DeserializeOwned>(root: &str, json: Option<&RawValue>) -> Result<T, (String, String)> {
     let json = json.map_or("{}", RawValue::get);
+    // Keeping track of the path costs an allocation for each key.
+    if let Ok(value) = serde_json::from_str(json) {
+        return Ok(value);
+    }
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(
         |error| {
             let field = match error.path().to_string().as_str() {
@@ -197,7 +192,7 @@ impl Config {
     }
 
     /// Drops what only the installation that serves it reads.
-    pub fn abridge(&mut self) {
+    pub fn drop_details(&mut self) {
         if let Ok(status) = &mut self.status {
             (status.history, status.conditions) = (Vec::new(), Vec::new());
             status.analysis = None;
@@ -275,8 +270,8 @@ impl Config {
     }
 
     pub fn with_status(&self, status: &CanaryConfigStatus) -> Patch {
-        let replace = json!({"op": "add", "path": "/status", "value": status});
-        self.patch(Edit::Json(vec![replace]))
+        let stored = self.status.as_ref().map_or(&[][..], |it| &it.history);
+        self.patch(Edit::Json(past::replacement(stored, status)))
     }
 
     pub fn with_finalizer(&self, present: bool) -> Patch {

@@ -314,7 +314,7 @@ impl Engine {
                 && let Some(config) = object.body_mut::<Config>()
                 && !self.installation.matches(config)
             {
-                config.abridge();
+                config.drop_details();
             }
             let touched = self.cache.apply(&watch, change);
             if let Some(state) = touched.state {

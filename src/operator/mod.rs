@@ -17,6 +17,7 @@ mod leadership;
 mod lease;
 mod memory;
 mod notify;
+mod past;
 mod policy;
 mod poller;
 mod preflight;

@@ -37,7 +37,7 @@ impl Tidings {
             notices,
             outcomes,
             events,
-            status: decision.status?,
+            status: decision.status?.abridged(),
             version: config.resource_version.clone(),
             flight: Some(decision.urgent),
         })

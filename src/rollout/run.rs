@@ -173,7 +173,7 @@ impl Run {
 fn has_had_traffic(status: &CanaryConfigStatus, revision: &RevisionName) -> bool {
     status.history.iter().any(|record| {
         let was_routed = record.phase == Some(Phase::Succeeded)
-            || record.steps.iter().any(|step| step.started_at.is_some());
+            || (record.steps.first()).is_some_and(|step| step.started_at.is_some());
         record.stable_revision.as_ref() == Some(revision)
             || (record.canary_revision == *revision && was_routed)
     })

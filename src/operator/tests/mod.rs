@@ -59,7 +59,7 @@ fn sees_whom_another_installations_config_has_given_way_to() {
         let object =
             json!({"metadata": {"name": "other", "resourceVersion": "1"}, "status": status});
         let mut other = Config::trim(&object.to_string()).unwrap();
-        other.abridge();
+        other.drop_details();
         assert_eq!(other.has_given_way_to(&winner), has_given_way);
     }
 }

@@ -7,7 +7,7 @@ mod planted;
 mod simulation;
 
 use self::simulation::Simulation;
-use crate::rollout::decide;
+use super::decide_both_ways;
 
 const DEFAULT_SEEDS: u64 = 2_000;
 
@@ -22,7 +22,10 @@ fn the_promises_hold_under_faults() {
     let all = 0..setting("SERIN_FAULT_SEEDS").unwrap_or(DEFAULT_SEEDS);
     let seeds = setting("SERIN_FAULT_SEED").map_or(all, |seed| seed..seed + 1);
     let reports: Vec<String> = seeds
-        .filter_map(|seed| Simulation::run(seed, decide).err())
+        .filter_map(|seed| {
+            let run = std::panic::catch_unwind(|| Simulation::run(seed, decide_both_ways).err());
+            run.unwrap_or_else(|_| Some(format!("seed {seed} panicked")))
+        })
         .take(10)
         .collect();
     let headlines: Vec<&str> = reports

@@ -15,7 +15,21 @@ mod world;
 
 use serde_json::json;
 
-use super::{Health, HookAnswer, Milestone};
-use crate::api::{Phase, Reason, StepOutcome, Verb};
+use super::{Decision, Health, HookAnswer, Input, Milestone, decide};
+use crate::api::{CanaryConfigStatus, Phase, Reason, StepOutcome, Verb};
 use crate::traffic::tests::traffic;
 use world::{World, name};
+
+/// Decides, and checks that the abridged status, which is all the operator has, gives the same.
+fn decide_both_ways(input: &Input<'_>) -> Decision {
+    let (decision, status) = (decide(input), &input.status.clone().abridged());
+    if status != input.status {
+        let abridged = |decision: Decision| Decision {
+            status: decision.status.map(CanaryConfigStatus::abridged),
+            ..decision
+        };
+        let other = decide(&Input { status, ..*input });
+        assert_eq!(abridged(other), abridged(decision.clone()));
+    }
+    decision
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::traffic;
+use super::{decide_both_ways, traffic};
 use crate::analysis::{Increment, Metrics, Pair, Reading, Timeline};
 use crate::api::*;
 use crate::rollout::*;
@@ -337,7 +337,7 @@ impl World {
     }
 
     pub fn decide(&self) -> Decision {
-        decide(&self.input(&self.sighting(), &self.metrics(&self.status)))
+        decide_both_ways(&self.input(&self.sighting(), &self.metrics(&self.status)))
     }
 
     pub fn store(&mut self, status: CanaryConfigStatus) {

@@ -231,3 +231,39 @@ async fn starts_no_clock_on_a_split_that_is_never_confirmed() -> Result<()> {
     assert_eq!(shop.service.traffic().await?, json!([named(V1, 100)]));
     Ok(())
 }
+
+#[tokio::test]
+async fn keeps_the_last_ten_rollouts_whole() -> Result<()> {
+    let scene = Scene::new("history").await?;
+    let shop = scene.shop(json!({})).await?;
+    let earlier = |number: u32| {
+        let at = format!("2020-01-{:02}T00:00:00Z", number + 1);
+        let counts = json!({"requests": 100 + number, "failures": 1});
+        let step = |weight: u32| {
+            json!({
+                "weight": weight, "startedAt": at, "finishedAt": at, "outcome": "Passed",
+                "canary": counts, "stable": counts,
+            })
+        };
+        json!({
+            "rolloutId": format!("{number:08x}"), "attempt": 1,
+            "canaryRevision": format!("old-{number}"), "startedAt": at, "finishedAt": at,
+            "phase": "Succeeded", "reason": "Promoted", "message": format!("number {number}"),
+            "steps": [step(50), step(100)],
+        })
+    };
+    let mut history = Vec::from_iter((0..10).map(earlier));
+    // One that is still owed its hooks is edited, by taking this field out.
+    history[5]["hooksDueUntil"] = "2020-02-01T00:00:00Z".into();
+    (shop.config.patch_status(json!({"history": history}))).await?;
+    let _load = shop.service.load(100)?;
+
+    shop.service.push_revision(Behaviour::healthy()).await?;
+
+    let status = shop.config.expect_end(V2, "Succeeded", "Promoted").await?;
+    let mut history: Vec<Value> = serde_json::from_value(status["history"].clone())?;
+    let last = history.pop().unwrap_or_default();
+    assert_eq!(last["steps"].as_array().map(Vec::len), Some(2), "{last}");
+    assert_eq!(history, Vec::from_iter((1..10).map(earlier)));
+    Ok(())
+}
