@@ -75,12 +75,9 @@ impl CanaryConfigStatus {
                 record.steps.truncate(1);
                 record.message = String::new();
             }
-            // Parsing leaves room to spare in each vector.
-            record.steps.shrink_to_fit();
         }
-        self.history.shrink_to_fit();
-        self.conditions.shrink_to_fit();
-        self
+        // A copy has no room to spare. Shrinking in place would leave the heap full of holes.
+        self.clone()
     }
 }
 
