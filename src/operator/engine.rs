@@ -254,6 +254,10 @@ impl Engine {
         if let Some(text) = self.notifier.complaint(&mut memory.outbox, config) {
             (self.events).add(key, &uid, true, "UnknownDestination", &text);
         }
+        let overdue = decision
+            .route
+            .is_none()
+            .then(|| std::mem::take(&mut memory.events_in_doubt));
         let mut job = Job::new(config, &decision, &lookup, claim);
         let retry_at = memory.retries.hold_back(&mut job, now);
         let tidings =
@@ -262,6 +266,7 @@ impl Engine {
         let wake_at = [wake_at, retry_at, call_at].into_iter().flatten().min();
         self.expect(key, lookup.finish(), wake_at);
         self.probes.telemetry.reconciled(started.elapsed());
+        self.announce(key, &uid, &overdue.unwrap_or_default());
         if job.is_empty() {
             return self.announce(key, &uid, &job.events);
         }

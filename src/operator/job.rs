@@ -63,6 +63,8 @@ pub(super) struct Report {
     pub replies: Vec<(&'static Kind, Object)>,
     /// The events whose cause has landed.
     pub events: Vec<Event>,
+    /// Those of a route that may have landed, although no reply says so.
+    pub events_in_doubt: Vec<Event>,
 }
 
 /// Whether `event` is decided again until the route is written, whatever status says.
@@ -153,6 +155,7 @@ impl Job {
             results: Vec::new(),
             replies: Vec::new(),
             events: Vec::new(),
+            events_in_doubt: Vec::new(),
         };
         let sender = Sender {
             server,
@@ -166,8 +169,11 @@ impl Job {
         let written: Vec<_> = written.map(|it| (it.kind, it.name.clone())).collect();
         let (status, route) = sender.status_then_route(self.status, self.route).await;
         let fenced = status.as_ref().is_none_or(Sent::landed);
-        if !has_route || route.as_ref().is_some_and(Sent::landed) {
-            report.events = self.events;
+        match route.as_ref().map(|sent| &sent.result) {
+            Some(Ok(())) => report.events = self.events,
+            Some(Err(CallError::Failed(_))) => report.events_in_doubt = self.events,
+            None if !has_route => report.events = self.events,
+            _ => {}
         }
         let version = status.as_ref().and_then(Sent::resource_version);
         for sent in status.into_iter().chain(route) {

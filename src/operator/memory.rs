@@ -12,7 +12,7 @@ use super::retries::Retries;
 use super::tidings::Untold;
 use crate::analysis::Metrics;
 use crate::api::{CanaryConfigStatus, InvalidSpec, Reason};
-use crate::rollout::{self, Decision, Denial, Input, Sighting};
+use crate::rollout::{self, Decision, Denial, Event, Input, Sighting};
 
 /// What is remembered of a config beside its status. A restart loses it, and nothing else.
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(super) struct Memory {
     pub hooks: Questions,
     pub outbox: Outbox,
     pub untold: Untold,
+    /// Of a route whose reply was lost. They are due once a decision finds nothing to write.
+    pub events_in_doubt: Vec<Event>,
     /// Whether its unreadable status has been reported.
     pub complained: bool,
     /// Whether it has been reported that another installation has it.

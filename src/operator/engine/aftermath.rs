@@ -23,6 +23,12 @@ impl Engine {
             self.wake(kind, touched);
         }
         self.announce(key, uid, &report.events);
+        let routed = report.results.contains(&(Part::Route, Ok(())));
+        if (routed || !report.events_in_doubt.is_empty())
+            && let Some(memory) = self.memories.get_mut(key)
+        {
+            memory.events_in_doubt = report.events_in_doubt;
+        }
         let status = report
             .results
             .iter()

@@ -31,6 +31,7 @@ pub(super) const VERDICTS: [(Phase, &[Reason]); 3] = [
             InvalidSpec,
             TargetNotFound,
             TargetReplaced,
+            UnsupportedTarget,
         ],
     ),
 ];
@@ -70,10 +71,11 @@ fn returning_since(status: &CanaryConfigStatus) -> Option<Time> {
         .then_some(ending.at)
 }
 
-/// The rollout may end later, since stable may be watched first, or end with the traffic stuck.
+/// The rollout may end later, since stable may be watched first, or end with the traffic stuck or
+/// given back by the target's owner.
 fn has_returned(next: &CanaryConfigStatus, decision: &Decision) -> bool {
     let mut events = decision.events.iter();
     let ended = (events.clone()).any(|event| event.milestone == Some(Milestone::RolledBack));
     (ended || next.canary_weight == Percent::NONE)
-        && !events.any(|event| event.reason == StableUnavailable)
+        && !events.any(|event| matches!(event.reason, StableUnavailable | UnsupportedTarget))
 }

@@ -157,4 +157,6 @@ fn times_a_rollback_once_until_the_traffic_is_back_and_not_until_it_ends() {
     assert_eq!(outcomes(20, rolling_back(0), &[]), [back]);
     assert_eq!(outcomes(0, ended(), &end), [verdict]);
     assert_eq!(outcomes(20, ended(), &stuck), [verdict]);
+    let undone = [event(Reason::UnsupportedTarget, None), end[0].clone()];
+    assert_eq!(outcomes(20, ended(), &undone), [verdict]);
 }

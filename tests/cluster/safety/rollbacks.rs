@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use serin_testbed::{Behaviour, condition, eventually};
+use serin_testbed::{Behaviour, Treatment, condition, eventually};
 
 use super::{V1, V2, V3, split, steer};
 use crate::cli::{exits, serin};
@@ -160,4 +160,26 @@ async fn pulls_a_canary_from_a_service_that_has_gained_a_controller() -> Result<
     let status = (shop.config.wait_for_phase("Pending", "UnsupportedTarget")).await?;
     assert_eq!(last_rollout(&status)["reason"], "CanaryUnhealthy");
     wait_for_traffic(&shop.service, json!([named(V1, 100)])).await
+}
+
+#[tokio::test]
+async fn reports_an_undone_write_although_the_reply_to_it_is_lost() -> Result<()> {
+    let scene = Scene::new("lost-route").await?;
+    let proxy = scene.testbed.proxy().await?;
+    let operator = scene.operator().kubeconfig(proxy.kubeconfig());
+    let shop = scene.shop_with(operator, json!({"interval": "1h"})).await?;
+    shop.service.push_revision(Behaviour::healthy()).await?;
+    shop.config.wait_for_step(V2, 50).await?;
+    proxy.set_policy(
+        |call| match call.is_write() && call.path.contains("/services/") {
+            true => Treatment::LoseReply,
+            false => Treatment::Forward,
+        },
+    );
+
+    shop.service.set_traffic(split(90)).await?;
+
+    shop.config.wait_for_event("TrafficRestored").await?;
+    assert_eq!(shop.service.traffic().await?, split(50));
+    Ok(())
 }
