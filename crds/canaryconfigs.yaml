@@ -891,11 +891,6 @@ spec:
                     - phase
                     - reason
                     type: object
-                  frozenBy:
-                    description: >-
-                      A tag that has kept the platform from carrying out any change since before the
-                      canary's first share.
-                    type: string
                   fullScale:
                     description: The replicas that carry the whole traffic, with spec.warmUp.
                     format: int64
@@ -1528,9 +1523,6 @@ spec:
                     - openedAt
                     - stepOpenedAt
                     type: object
-                  mayHaveServed:
-                    description: Whether requests may have reached the canary.
-                    type: boolean
                   refreshAt:
                     description: When status is next written if nothing happens.
                     format: date-time

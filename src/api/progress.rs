@@ -87,12 +87,6 @@ pub struct Progress {
     /// Whether stable could not serve when its health was last known.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stable_is_down: bool,
-    /// Whether requests may have reached the canary.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub may_have_served: bool,
-    /// A tag that has kept the platform from carrying out any change since before the canary's first share.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub frozen_by: Option<Tag>,
     /// The replicas that carry the whole traffic, with spec.warmUp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub full_scale: Option<u32>,

@@ -262,8 +262,8 @@ impl Machine<'_> {
         self.guard(&stable, &stable, Some(&canary));
         let had_share =
             run.progress.share.max(run.progress.known_share) > Percent::NONE || has_served;
-        // A route that was frozen before the canary had a share has nothing to take back.
-        if had_share && run.progress.frozen_by.is_none() {
+        // A frozen route does not show what it serves, and another writer may have routed the canary.
+        if had_share {
             self.remove_unroutable_tags(run);
         }
         self.edit_traffic(|traffic| traffic.retired(&canary, &stable, run.progress.tag.as_ref()));

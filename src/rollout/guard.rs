@@ -212,28 +212,6 @@ impl Machine<'_> {
         }
     }
 
-    /// Keeps track of a tag that froze the route before the canary had any share, and has ever
-    /// since. A step that was never confirmed may still have been routed, so that proves nothing.
-    pub(super) fn notice_freeze(&self, run: &mut Run) {
-        let (target, progress) = (self.target, &mut run.progress);
-        let analysis = self.draft.status.analysis.as_ref();
-        let has_requests = analysis.is_some_and(|it| it.canary.requests > 0)
-            || target.latest_serving.as_ref() == Some(&run.canary);
-        // The platform names one obstacle at a time, so a tag counts until it is gone or routed.
-        let mut tags = target.traffic.entries().iter().flat_map(|it| &it.tag);
-        progress.frozen_by.take_if(|frozen| {
-            has_requests || target.unconfirmed.is_none() || !tags.any(|tag| tag == frozen)
-        });
-        if progress.frozen_by.is_none() {
-            // An intent that is stored may have been routed, and undone, between two looks.
-            progress.may_have_served |= has_requests
-                || progress.share.max(target.traffic.share(&run.canary)) > Percent::NONE;
-            if !progress.may_have_served {
-                progress.frozen_by = target.unroutable_tags.first().cloned();
-            }
-        }
-    }
-
     /// Takes off the tags that keep a rollback from landing; their entries keep their shares. None
     /// is put back, since only freezing the route again would show whether it can be routed now.
     pub(super) fn remove_unroutable_tags(&mut self, run: &mut Run) {

@@ -89,7 +89,6 @@ impl<'a> Machine<'a> {
             step.started_at = step.started_at.map(|start| start.min(latest_start));
         }
         let judgement = self.judge(&mut run);
-        self.notice_freeze(&mut run);
         self.end_if_due(&mut run, judgement.as_ref());
         if !run.is_over() && run.progress.ending.is_none() {
             match self.draft.input.plan {

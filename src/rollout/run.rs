@@ -49,8 +49,6 @@ impl Run {
             unjudged: false,
             split_reported: false,
             stable_is_down: false,
-            may_have_served: has_had_traffic(status, &canary),
-            frozen_by: None,
             full_scale: None,
             hold: None,
             ending: None,
@@ -167,16 +165,6 @@ impl Run {
         progress.iteration_ends_at = progress.iteration_ends_at.min(latest);
         progress.iterations >= plan.max_iterations
     }
-}
-
-/// Whether `revision` is known to have served before, and so still may on a route that is frozen.
-fn has_had_traffic(status: &CanaryConfigStatus, revision: &RevisionName) -> bool {
-    status.history.iter().any(|record| {
-        let was_routed = record.phase == Some(Phase::Succeeded)
-            || (record.steps.first()).is_some_and(|step| step.started_at.is_some());
-        record.stable_revision.as_ref() == Some(revision)
-            || (record.canary_revision == *revision && was_routed)
-    })
 }
 
 pub(super) fn new_record(

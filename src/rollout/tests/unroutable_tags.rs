@@ -45,16 +45,16 @@ fn frozen_from_the_start() -> World {
 }
 
 #[test]
-fn a_tag_that_kept_the_canary_from_ever_serving_stays() {
+fn a_tag_goes_even_if_the_first_step_was_never_confirmed() {
     let mut world = frozen_from_the_start();
     world.run_to_the_end();
-    world.expect(Phase::Aborted, Reason::MaxIterationsReached, "v1#taken=100");
+    world.expect(Phase::Aborted, Reason::MaxIterationsReached, "v1=100");
     assert_eq!(world.live, traffic("v1=100"));
 
     let mut world = frozen_from_the_start();
     world.crash("v2");
     world.run_to_the_end();
-    world.expect(Phase::Failed, Reason::CanaryUnhealthy, "v1#taken=100");
+    world.expect(Phase::Failed, Reason::CanaryUnhealthy, "v1=100");
 }
 
 #[test]
