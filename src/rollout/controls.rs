@@ -142,7 +142,18 @@ impl Machine<'_> {
         self.require_pool(run)?;
         run.leave_step(self.draft.now, StepOutcome::Unjudged);
         run.progress.unjudged = true;
-        run.progress.known_share = self.actual_share(&run.canary);
+        // A write of ours that takes traffic off the canary may have landed without showing yet.
+        let intended = match run.progress.stage {
+            Stage::RollingBack => Percent::NONE,
+            _ => run.progress.share,
+        };
+        let actual = self.actual_share(&run.canary);
+        // A canary that has everything must not look as if someone had handed it that.
+        run.progress.known_share = if actual == Percent::ALL {
+            actual
+        } else {
+            actual.min(intended)
+        };
         run.progress.share = run.progress.known_share;
         self.begin_promotion(run, "`serin promote` skipped the rest");
         Ok(())
